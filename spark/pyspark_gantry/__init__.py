@@ -1,0 +1,1 @@
+"""Registers the "gantry" format: Spark imports every top-level pyspark_* module."""
