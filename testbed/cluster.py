@@ -1,0 +1,191 @@
+"""A name server and brokers as real processes on loopback, Gantry's or Apache's."""
+
+import json
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from testbed import apache, wire
+from testbed.java import QUICK_JVM
+from testbed.ports import free_port
+from testbed.processes import Process, wait_until
+from testbed.programs import TestbedError
+
+CLUSTER_NAME = "DefaultCluster"
+BROKER_NAME = "broker-a"
+
+Settings = Mapping[str, object]
+
+_READY_LINES = {"gantry": re.compile(r"\bready\b", re.I), "apache": re.compile("boot success")}
+_START_TIMEOUT_S = 120
+_UPDATE_AND_CREATE_TOPIC = 17
+_GET_ROUTEINFO_BY_TOPIC = 105
+_GET_BROKER_CLUSTER_INFO = 106
+
+
+class Server(Process):
+    """One server. `settings` is written to its file at each start, so it may be changed between."""
+
+    def __init__(
+        self,
+        kind: str,
+        command: Sequence[str],
+        home: Path,
+        settings: Settings,
+        nameserver: str = "",
+    ) -> None:
+        self.kind = kind
+        self.home = home
+        self.settings = dict(settings)
+        self._config = home / "server.conf"
+        self._nameserver = nameserver
+        arguments = ["-c", str(self._config), *(["-n", nameserver] if nameserver else [])]
+        super().__init__([*command, *arguments], home / "output.log")
+
+    @property
+    def address(self) -> str:
+        return f"127.0.0.1:{self.settings['listenPort']}"
+
+    @property
+    def store(self) -> Path:
+        return Path(str(self.settings["storePathRootDir"]))
+
+    def start(self) -> None:
+        """Start, and return once the server serves; a broker is then registered."""
+        self.home.mkdir(parents=True, exist_ok=True)
+        lines = (f"{key}={wire.as_text(value)}\n" for key, value in self.settings.items())
+        self._config.write_text("".join(lines), encoding="utf-8")
+        super().start()
+        try:
+            wait_until(self._is_ready, "a server to start", _START_TIMEOUT_S)
+        except TimeoutError:
+            self.kill()
+            raise self.failure(f"was not ready after {_START_TIMEOUT_S} s") from None
+
+    def _is_ready(self) -> bool:
+        if not self.running:
+            raise self.failure(f"exited with {self.popen.returncode} instead of starting")
+        if not _READY_LINES[self.kind].search(self.log_text(since_start=True)):
+            return False
+        if not self._nameserver:
+            return True
+        members = wire.call(self._nameserver, _GET_BROKER_CLUSTER_INFO).body
+        return f'"{self.address}"'.encode() in members
+
+
+class Cluster:
+    """One name server and one broker, which run while the `with` block does.
+
+    `kind` is "gantry" or "apache", and `settings` holds the keys of a broker.conf. `version` and
+    `jvm_flags` apply to Apache's servers. Leaving the block kills the servers; their files stay.
+    """
+
+    def __init__(
+        self,
+        kind: str,
+        directory: Path,
+        settings: Settings | None = None,
+        *,
+        version: str = apache.VERSION,
+        jvm_flags: Sequence[str] = QUICK_JVM,
+    ) -> None:
+        if kind not in _READY_LINES:
+            raise ValueError(f"kind must be 'gantry' or 'apache', not {kind!r}.")
+        self.kind = kind
+        self.directory = Path(directory).resolve()
+        self._version = version
+        self._jvm_flags = jvm_flags
+        self._settings = dict(settings or {})
+        home = self.directory / "namesrv"
+        self.namesrv = Server(
+            kind,
+            self._command(kind, "namesrv", home),
+            home,
+            {
+                "listenPort": free_port(),
+                "bindAddress": "127.0.0.1",
+                "kvConfigPath": home / "kvConfig.json",
+            },
+        )
+        self.nameserver = self.namesrv.address
+        self.brokers: list[Server] = []
+        self.broker = self._new_broker(kind, BROKER_NAME, self._settings)
+        self.broker_address = self.broker.address
+        self.store = self.broker.store
+
+    def __enter__(self) -> Self:
+        try:
+            self.namesrv.start()
+            self.broker.start()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for server in (*self.brokers, self.namesrv):
+            server.kill()
+
+    def add_broker(
+        self, name: str, settings: Settings | None = None, *, kind: str | None = None
+    ) -> Server:
+        """Start one more broker, with the cluster's settings (port and store aside) and these."""
+        own = ("listenPort", "storePathRootDir")
+        shared = {key: value for key, value in self._settings.items() if key not in own}
+        broker = self._new_broker(kind or self.kind, name, {**shared, **(settings or {})})
+        broker.start()
+        return broker
+
+    def create_topic(self, name: str, queues: int = 4) -> None:
+        """Create or resize a topic on every running master, and wait for its route."""
+        fields = {
+            "topic": name,
+            "defaultTopic": "TBW102",
+            "readQueueNums": queues,
+            "writeQueueNums": queues,
+            "perm": 6,
+            "topicFilterType": "SINGLE_TAG",
+            "topicSysFlag": 0,
+            "order": False,
+        }
+        masters = [b for b in self.brokers if b.running and str(b.settings["brokerId"]) == "0"]
+        for broker in masters:
+            reply = wire.call(broker.address, _UPDATE_AND_CREATE_TOPIC, fields)
+            if reply.code != 0:
+                raise TestbedError(f"Topic {name!r} was refused ({reply.code}): {reply.remark}")
+        expected = {(broker.settings["brokerName"], queues) for broker in masters}
+        wait_until(lambda: expected <= self._routed_queues(name), f"the route of {name!r}")
+
+    def _routed_queues(self, topic: str) -> set[tuple[object, int]]:
+        reply = wire.call(self.nameserver, _GET_ROUTEINFO_BY_TOPIC, {"topic": topic})
+        entries = json.loads(reply.body)["queueDatas"] if reply.code == 0 else []
+        return {(entry["brokerName"], entry["writeQueueNums"]) for entry in entries}
+
+    def _new_broker(self, kind: str, name: str, settings: Settings) -> Server:
+        broker_id = settings.get("brokerId", 0)
+        home = self.directory / (name if str(broker_id) == "0" else f"{name}-{broker_id}")
+        defaults = {
+            "brokerClusterName": CLUSTER_NAME,
+            "brokerName": name,
+            "brokerId": 0,
+            "listenPort": free_port(),
+            "bindAddress": "127.0.0.1",
+            "brokerIP1": "127.0.0.1",
+            "brokerIP2": "127.0.0.1",
+            "storePathRootDir": home / "store",
+            **(apache.BROKER_SETTINGS if kind == "apache" else {}),
+        }
+        command = self._command(kind, "broker", home)
+        broker = Server(kind, command, home, {**defaults, **settings}, self.nameserver)
+        self.brokers.append(broker)
+        return broker
+
+    def _command(self, kind: str, role: str, home: Path) -> list[str]:
+        if kind == "apache":
+            return apache.server_command(role, self._version, home, self._jvm_flags)
+        return [sys.executable, "-m", "gantry_cli", role]
