@@ -1,0 +1,113 @@
+"""Between a setting's text and its field's type: reading, writing, and saying what is allowed."""
+
+import enum
+import re
+import types
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,30}")
+_NOT_UTF8 = re.compile("[\ud800-\udfff\ufffd]")
+_CONTROL = re.compile("[\x00-\x1f]")
+
+
+def _alternatives(annotation: Any) -> Iterator[Any]:
+    origin = get_origin(annotation)
+    if origin is Annotated:
+        yield from _alternatives(get_args(annotation)[0])
+    elif origin in (Union, types.UnionType):
+        for each in get_args(annotation):
+            yield from _alternatives(each)
+    else:
+        yield annotation
+
+
+def _kinds(field: FieldInfo) -> list[Any]:
+    return list(_alternatives(field.annotation))
+
+
+def _choices(field: FieldInfo) -> dict[str, object]:
+    """The values of a field that has a fixed set of them, by their spelling."""
+    values: list[object] = []
+    for kind in _kinds(field):
+        if kind is bool:
+            values += [True, False]
+        elif get_origin(kind) is Literal:
+            values += get_args(kind)
+        elif isinstance(kind, type) and issubclass(kind, enum.Enum):
+            values += list(kind)
+    return {write(value): value for value in values}
+
+
+def is_path(field: FieldInfo) -> bool:
+    return Path in _kinds(field)
+
+
+def read(field: FieldInfo, text: str) -> object:
+    """Turn text into what pydantic should validate; raise ValueError with what to write instead.
+
+    This is stricter than pydantic where Java would read the text otherwise: there, "yes" is false.
+    """
+    text = text.strip()
+    kinds = _kinds(field)
+    if not text and type(None) in kinds:
+        return None
+    if _NOT_UTF8.search(text):
+        raise ValueError("it is not UTF-8 text; save the file as UTF-8")
+    if _CONTROL.search(text):
+        raise ValueError(r"it holds a control character; write a backslash as \\")
+    choices = _choices(field)
+    for spelling, value in choices.items():
+        if spelling.casefold() == text.casefold():
+            return value
+    if choices and str not in kinds:
+        raise ValueError(advice(field))
+    if Path in kinds:
+        if not text:
+            raise ValueError("give a path, or leave the setting out")
+        try:
+            return Path(text).expanduser()
+        except RuntimeError:
+            raise ValueError("that home directory is unknown; give the full path") from None
+    if int in kinds and not {str, float} & set(kinds) and not _WHOLE_NUMBER.fullmatch(text):
+        raise ValueError(advice(field))
+    return text
+
+
+def write(value: object) -> str:
+    """Spell a value as Java would."""
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, enum.Enum):
+        return value.value if isinstance(value.value, str) else value.name
+    return str(value)
+
+
+def advice(field: FieldInfo) -> str:
+    """Say which values a field takes; empty if its type alone does not tell."""
+    if choices := _choices(field):
+        *others, last = choices
+        return f"use {', '.join(others)} or {last}" if others else f"use {last}"
+    kinds = _kinds(field)
+    if int not in kinds and float not in kinds:
+        return ""
+    bounds = {
+        name: bound
+        for rule in field.metadata
+        for name in ("ge", "gt", "le", "lt", "multiple_of")
+        if (bound := getattr(rule, name, None)) is not None
+    }
+    words = {
+        "ge": "from",
+        "gt": "above",
+        "le": "up to",
+        "lt": "below",
+        "multiple_of": "in steps of",
+    }
+    limits = "".join(f" {word} {bounds[name]}" for name, word in words.items() if name in bounds)
+    return f"use a {'number' if float in kinds else 'whole number'}{limits}"

@@ -1,0 +1,165 @@
+import enum
+import logging
+from pathlib import Path
+from typing import ClassVar, Literal
+
+import pytest
+from pydantic import Field, field_validator, model_validator
+
+from gantry_service.errors import StartupError
+from gantry_service.settings import Port, Refusal, Settings, load
+
+
+class Flush(enum.Enum):
+    ASYNC_FLUSH = enum.auto()
+    SYNC_FLUSH = enum.auto()
+
+
+class Sample(Settings):
+    IGNORED: ClassVar = {"sendThreads": "JVM", "pullThreads": "JVM", "listenPort": "loses"}
+    REFUSED: ClassVar = {
+        "enableDLegerCommitLog": Refusal("Gantry has no DLedger", ("false",)),
+        "traceOn": Refusal("loses", ()),
+    }
+    UPDATABLE: ClassVar = frozenset({"fileReservedTime", "traceOn", "storePathRootDir"})
+
+    listen_port: Port = 10911
+    broker_ip1: str | None = Field(None, alias="brokerIP1")
+    broker_name: str = "broker-a"
+    broker_role: Literal["ASYNC_MASTER", "SLAVE"] = "ASYNC_MASTER"
+    flush_disk_type: Flush = Flush.ASYNC_FLUSH
+    trace_on: bool = False
+    file_reserved_time: int = Field(72, gt=0)
+    store_path_root_dir: Path = Path("store")
+
+    @field_validator("broker_name")
+    @classmethod
+    def _one_word(cls, name):
+        if " " in name:
+            raise ValueError("use one word")
+        return name
+
+    @model_validator(mode="after")
+    def _slaves_have_a_port(self):
+        if self.broker_role == "SLAVE" and not self.listen_port:
+            raise ValueError("a slave needs a listenPort")
+        return self
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    caplog.set_level(logging.INFO)
+
+    def read(text, overrides=None, environ=None):
+        Path("broker.conf").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load(Sample, "broker.conf", overrides, environ or {})
+
+    return read
+
+
+def test_flags_beat_variables_which_beat_the_file(read):
+    settings = read(
+        "listenPort=1\nbrokerIP1=file\nbrokerName=file",
+        {"listenPort": "3"},
+        {"GANTRY_LISTEN_PORT": "2", "GANTRY_BROKER_IP1": "variable", "BROKER_NAME": "other"},
+    )
+    assert (settings.listen_port, settings.broker_ip1) == (3, "variable")
+    assert settings.broker_name == "file"
+
+
+def test_values_are_read_in_any_case_and_written_as_java_does(read):
+    settings = read("brokerRole=slave\nflushDiskType=Sync_Flush\ntraceOn=TRUE\nbrokerIP1=")
+    assert settings.flush_disk_type is Flush.SYNC_FLUSH
+    assert settings.to_properties() == {
+        "listenPort": "10911",
+        "brokerIP1": "",
+        "brokerName": "broker-a",
+        "brokerRole": "SLAVE",
+        "flushDiskType": "SYNC_FLUSH",
+        "traceOn": "true",
+        "fileReservedTime": "72",
+        "storePathRootDir": "store",
+    }
+    assert load(Sample, None, settings.to_properties(), {}) == settings
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("listenPort=70000", "use a whole number from 0 up to 65535"),
+        ("listenPort=", "use a whole number from 0 up to 65535"),
+        ("fileReservedTime=1.000", "use a whole number above 0"),
+        ("traceOn=yes", "use true or false"),
+        ("brokerRole=master", "use ASYNC_MASTER or SLAVE"),
+        ("traceOn=true # on", "use true or false; a comment needs a line of its own"),
+        ("brokerName=a b", "use one word"),
+        ("storePathRootDir=", "give a path, or leave the setting out"),
+        (r"storePathRootDir=D:\rocketmq", r"it holds a control character; write a backslash as \\"),
+    ],
+)
+def test_a_bad_value_is_one_line_with_place_and_remedy(read, caplog, line, advice):
+    with pytest.raises(StartupError) as caught:
+        read(f"sendThreads=4\n{line}")
+    assert str(caught.value) == f"broker.conf line 2: {line} is not allowed: {advice}."
+    assert not caplog.messages
+
+
+def test_a_value_in_another_encoding_is_not_guessed(read):
+    with pytest.raises(StartupError, match=r"line 1: storePathRootDir=.*save the file as UTF-8"):
+        read("storePathRootDir=/数据".encode("gbk"))
+
+
+def test_errors_name_the_variable_the_flag_or_the_conflict(read):
+    with pytest.raises(StartupError, match=r"^Variable GANTRY_TRACE_ON: traceOn=1 "):
+        read("", environ={"GANTRY_TRACE_ON": "1"})
+    with pytest.raises(StartupError, match=r"^Command line: listenPort=x "):
+        read("", {"listenPort": "x"})
+    with pytest.raises(StartupError, match=r"^Settings conflict: a slave needs a listenPort\.$"):
+        read("brokerRole=SLAVE\nlistenPort=0")
+
+
+def test_an_unusable_file_is_named(read):
+    with pytest.raises(StartupError, match=r"Cannot read absent\.conf: No such file"):
+        load(Sample, "absent.conf")
+    with pytest.raises(StartupError, match="over 1 MiB"):
+        read("#" * (2**20 + 1))
+
+
+def test_a_refused_key_stops_the_start_only_when_it_asks_for_the_feature(read):
+    assert read("enableDLegerCommitLog=False") == Sample()
+    with pytest.raises(StartupError) as caught:
+        read("enableDLegerCommitLog=true")
+    assert str(caught.value) == (
+        "broker.conf line 1: enableDLegerCommitLog=true is not supported: Gantry has no DLedger. "
+        "Remove the setting or set it to false."
+    )
+
+
+def test_no_key_is_dropped_in_silence(read, caplog):
+    read(
+        "sendThreads=4\npullThreads=4\nbrokerIp1=x\nzzz=1\nlistenPort=1\nlistenPort=2",
+        environ={"GANTRY_LISTEN_PROT": "1", "GANTRY_SERVICE_HOST": "kubernetes"},
+    )
+    assert caplog.messages == [
+        "broker.conf line 6: listenPort is set again and overrides broker.conf line 5",
+        "Unknown variable GANTRY_LISTEN_PROT is ignored; did you mean to set listenPort?",
+        "Accepted without effect (JVM): sendThreads, pullThreads",
+        "broker.conf line 3: unknown setting brokerIp1 is ignored; did you mean brokerIP1?",
+        "broker.conf line 4: unknown setting zzz is ignored",
+    ]
+
+
+def test_an_update_is_a_validated_copy():
+    before = Sample(listen_port=7, broker_ip1="host")
+    after = before.updated({"fileReservedTime": "48", "traceOn": "True"})
+    assert after == Sample(listen_port=7, broker_ip1="host", file_reserved_time=48, trace_on=True)
+    assert before.file_reserved_time == 72
+    with pytest.raises(StartupError, match="Nothing was changed: fileReservedTime=0 is not"):
+        before.updated({"fileReservedTime": "0"})
+
+
+@pytest.mark.parametrize("key", ["listenPort", "storePathRootDir", "nonsense"])
+def test_an_update_reaches_only_listed_keys_and_never_a_path(key):
+    with pytest.raises(StartupError, match=r"These can: fileReservedTime, traceOn\.$"):
+        Sample().updated({key: "1"})
