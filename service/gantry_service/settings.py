@@ -6,6 +6,7 @@ because it asks for something that Gantry does not do, or unknown and warned abo
 
 import logging
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
@@ -25,6 +26,7 @@ _log = logging.getLogger(__name__)
 _VARIABLE_PREFIX = "GANTRY_"
 _MAX_FILE_BYTES = 1 << 20
 _MAX_SHOWN_CHARACTERS = 120
+_MAY_HOLD_SECRET = re.compile("credential|password|secret|proxyConfig", re.IGNORECASE)
 
 Port = Annotated[int, Field(ge=0, le=65535)]
 
@@ -123,7 +125,7 @@ def load(
             if value.strip().casefold() not in map(str.casefold, refusal.harmless):
                 remedy = f" or set it to {refusal.harmless[0]}" if any(refusal.harmless) else ""
                 raise SettingError(
-                    f"{origin}: {key}={_shown(value)} is not supported: {refusal.reason}. "
+                    f"{origin}: {_assignment(key, value)} is not supported: {refusal.reason}. "
                     f"Remove the setting{remedy}."
                 )
         elif key in model.IGNORED:
@@ -200,6 +202,10 @@ def _shown(text: str) -> str:
     return printable(cut)
 
 
+def _assignment(key: str, value: str) -> str:
+    return key if _MAY_HOLD_SECRET.search(key) else f"{key}={_shown(value)}"
+
+
 def _build(model: type[_S], given: Mapping[str, _Given], kept: Mapping[str, Any]) -> _S:
     fields = _fields(model)
 
@@ -210,7 +216,7 @@ def _build(model: type[_S], given: Mapping[str, _Given], kept: Mapping[str, Any]
         value, origin = given[key]
         if "#" in value:
             advice += "; a comment needs a line of its own"
-        return SettingError(f"{origin}: {key}={_shown(value)} is not allowed: {advice}.")
+        return SettingError(f"{origin}: {_assignment(key, value)} is not allowed: {advice}.")
 
     values = dict(kept)
     for key, each in given.items():

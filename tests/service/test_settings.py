@@ -20,6 +20,7 @@ class Sample(Settings):
     REFUSED: ClassVar = {
         "enableDLegerCommitLog": Refusal("Gantry has no DLedger", ("false",)),
         "traceOn": Refusal("loses", ()),
+        "clientCredentials": Refusal("Gantry does not sign", ("",)),
     }
     UPDATABLE: ClassVar = frozenset({"fileReservedTime", "traceOn", "storePathRootDir"})
 
@@ -134,6 +135,11 @@ def test_a_refused_key_stops_the_start_only_when_it_asks_for_the_feature(read):
         "broker.conf line 1: enableDLegerCommitLog=true is not supported: Gantry has no DLedger. "
         "Remove the setting or set it to false."
     )
+
+
+def test_a_refusal_does_not_show_a_secret(read):
+    with pytest.raises(StartupError, match=r"1: clientCredentials is not .* Remove the setting\.$"):
+        read("clientCredentials=hunter2")
 
 
 def test_no_key_is_dropped_in_silence(read, caplog):

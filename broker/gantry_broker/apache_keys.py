@@ -1,0 +1,314 @@
+"""Keys of Apache's broker (5.x and 4.9) that are not settings of Gantry's.
+
+Apache rewrites broker.conf with every key after a remote update, so each of its defaults must be
+accepted. A key is refused where running without it would surprise whoever set it: less safety,
+other data, or messages delivered differently. A field of the broker's settings wins over both
+tables.
+"""
+
+from gantry_service.settings import Refusal
+
+__all__ = ["IGNORED", "REFUSED"]
+
+# By reason: each key with the value, or values, that ask for nothing.
+_REFUSED: dict[str, dict[str, str | tuple[str, ...]]] = {
+    "Gantry has no DLedger log": {
+        "enableDLegerCommitLog": "false",
+    },
+    "Gantry has no controller mode and no acting master": {
+        "enableControllerMode": "false",
+        "enableSlaveActingMaster": "false",
+        "enableRemoteEscape": "false",
+    },
+    "Gantry does not replicate: a broker is a master with one copy": {
+        "brokerRole": "ASYNC_MASTER",
+        "brokerId": "0",
+        "haMasterAddress": "",
+        "totalReplicas": "1",
+        "inSyncReplicas": "1",
+        "minInSyncReplicas": "1",
+        "asyncLearner": "false",
+        "duplicationEnable": "false",
+        "lockInStrictMode": "false",
+    },
+    "Gantry keeps nothing in RocksDB": {
+        "storeType": "default",
+        "rocksdbCQDoubleWriteEnable": "false",
+        "timerRocksDBEnable": "false",
+        "transRocksDBEnable": "false",
+        "indexRocksDBEnable": "false",
+        "configManagerVersion": "v1",
+        "popConsumerKVServiceEnable": "false",
+        "popConsumerKVServiceInit": "false",
+    },
+    "Gantry does not authenticate clients, so the broker would be open to all": {
+        "aclEnable": "false",
+        "authenticationEnabled": "false",
+        "authorizationEnabled": "false",
+    },
+    "Gantry does not sign, encrypt or proxy its connections": {
+        "innerClientAuthenticationCredentials": "",
+        "useTLS": "false",
+        "socksProxyConfig": ("{}", ""),
+    },
+    "Gantry has no light message queues (LMQ)": {
+        "enableLmq": "false",
+        "enableMultiDispatch": "false",
+    },
+    "Gantry loads no store plug-in and has no tiered storage": {
+        "messageStorePlugIn": "",
+    },
+    "Gantry does not serve POP consumers": {
+        "defaultMessageRequestMode": "PULL",
+    },
+    "Gantry has no filter servers": {
+        "filterServerNums": "0",
+    },
+    "Gantry exports no OpenTelemetry metrics": {
+        "metricsExporterType": "DISABLE",
+    },
+    "Gantry finds name servers through namesrvAddr alone": {
+        "fetchNamesrvAddrByAddressServer": "false",
+        "fetchNameSrvAddrByDnsLookup": "false",
+    },
+    "Gantry keeps its commit log in one place, under storePathRootDir": {
+        "storePathCommitLog": "",
+        "readOnlyCommitLogStorePaths": "",
+    },
+    "Gantry does not throttle or switch off consumers by itself": {
+        "disableConsumeIfConsumerReadSlowly": "false",
+        "coldDataFlowControlEnable": "false",
+        "coldCtrStrategyEnable": "false",
+        "enableNetWorkFlowControl": "false",
+        "rejectPullConsumerEnable": "false",
+    },
+    "Gantry offers only Apache's default for this": {
+        "clusterTopicEnable": "true",
+        "brokerTopicEnable": "true",
+        "msgTraceTopicName": "RMQ_SYS_TRACE_TOPIC",
+        "traceTopicEnable": "false",
+        "rejectTransactionMessage": "false",
+        "longPollingEnable": "true",
+        "notifyConsumerIdsChangedEnable": "true",
+        "regionId": "DefaultRegion",
+        "startAcceptSendRequestTimeStamp": "0",
+        "traceOn": "true",
+        "filterSupportRetry": "false",
+        "enablePropertyFilter": "false",
+        "litePullMessageEnable": "true",
+        "transactionTimeOut": "6000",
+        "transactionCheckMax": "15",
+        "transactionCheckInterval": ("30000", "60000"),
+        "storeReplyMessageEnable": "true",
+        "useServerSideResetOffset": "true",
+        "validateSystemTopicWhenUpdateTopic": "true",
+        "useStaticSubscription": "false",
+        "allowRecallWhenBrokerNotWriteable": "true",
+        "recallMessageEnable": "false",
+        "enableRegisterProducer": "true",
+        "enableCreateSysGroup": "true",
+        "timerWheelEnable": "true",
+        "timerStopEnqueue": "false",
+        "timerStopDequeue": "false",
+        "timerInterceptDelayLevel": "false",
+        "timerCongestNumEachSlot": "2147483647",
+        "disappearTimeAfterStart": "-1",
+        "messageDelayLevel": "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h",
+        "messageIndexEnable": "true",
+        "indexFileWriteEnable": "true",
+        "indexFileReadEnable": "true",
+        "forceVerifyPropCRC": "false",
+        "readUnCommitted": "false",
+        "maxTopicLength": "127",
+        "enableCleanExpiredOffset": "false",
+        "configBlackList": "configBlackList;brokerConfigPath",
+        "timerMaxDelaySec": "259200",
+    },
+}
+
+_IGNORED = {
+    "Apache ignores it too": """
+        abortFile checkTransactionMessageEnable flushConsumerOffsetHistoryInterval highSpeedMode
+        mapedFileSizeCommitLog mapedFileSizeConsumeQueue maxDelayTime putMsgIndexHightWater
+        storeCheckpoint storePathConsumeQueue storePathIndex
+    """,
+    "tunes a JVM's threads, locks or buffers": """
+        ackMessageThreadPoolNums ackThreadPoolQueueCapacity adminBrokerThreadPoolNums
+        adminBrokerThreadPoolQueueCapacity asyncSendEnable batchDispatchRequestThreadPoolNums
+        brokerConfigPath clientAsyncSemaphoreValue clientCallbackExecutorThreads
+        clientManagerThreadPoolQueueCapacity clientManageThreadPoolNums clientOnewaySemaphoreValue
+        clientPooledByteBufAllocatorEnable clientSocketRcvBufSize clientSocketSndBufSize
+        clientWorkerThreads compactionThreadNum consumerManagerThreadPoolQueueCapacity
+        consumerManageThreadPoolNums debugLockEnable disableCallbackExecutor disableNettyWorkerGroup
+        dispatchCqThreads enableFastChannelEventProcess endTransactionPoolQueueCapacity
+        endTransactionThreadPoolNums heartbeatThreadPoolNums heartbeatThreadPoolQueueCapacity
+        inBrokerContainer isBrokerContainer isInBrokerContainer isolateLogEnable
+        litePullMessageThreadPoolNums litePullThreadPoolQueueCapacity
+        loadBalanceProcessorThreadPoolNums loadBalanceThreadPoolQueueCapacity
+        processReplyMessageThreadPoolNums pullMessageThreadPoolNums pullThreadPoolQueueCapacity
+        putMessageFutureThreadPoolNums putThreadPoolQueueCapacity queryMessageThreadPoolNums
+        queryThreadPoolQueueCapacity recoverThreadPoolNums replyThreadPoolQueueCapacity rocketmqHome
+        sendMessageThreadPoolNums sendThreadPoolQueueCapacity serverAsyncSemaphoreValue
+        serverCallbackExecutorThreads serverNettyWorkerGroupEnable serverOnewaySemaphoreValue
+        serverPooledByteBufAllocatorEnable serverSelectorThreads serverSocketRcvBufSize
+        serverSocketSndBufSize serverWorkerThreads sharedByteBufferNum
+        spinLockCollisionRetreatOptimalDegree timerEnableDisruptor timerGetMessageThreadNum
+        timerPutMessageThreadNum timerReputServiceCorePoolSize timerReputServiceMaxPoolSize
+        timerReputServiceQueueCapacity topicQueueLockNum transactionCheckRocksdbCoreThreads
+        transactionCheckRocksdbMaxThreads transactionCheckRocksdbQueueCapacity transferMsgByHeap
+        transientStorePoolSize useABSLock useEpollNativeSelector useReentrantLockWhenPutMessage
+        writeBufferHighWaterMark writeBufferLowWaterMark
+    """,
+    "overload slows senders here instead of failing them": """
+        brokerFastFailureEnable fastFailIfNoBufferInStorePool maxAsyncPutMessageRequests
+        osPageCacheBusyTimeOutMills putMessageTimeout waitTimeMillsInAckQueue
+        waitTimeMillsInAdminBrokerQueue waitTimeMillsInHeartbeatQueue waitTimeMillsInLitePullQueue
+        waitTimeMillsInPullQueue waitTimeMillsInSendQueue waitTimeMillsInTransactionQueue
+    """,
+    "Gantry deletes no messages, so watch the disk": """
+        cleanFileForciblyEnable cleanResourceInterval deleteCommitLogFilesInterval
+        deleteConsumeQueueFilesInterval deleteFileBatchMax deleteWhen
+        destroyMapedFileIntervalForcibly diskMaxUsedSpaceRatio diskSpaceCleanForciblyRatio
+        diskSpaceWarningLevelRatio fileReservedTime logicalDiskSpaceCleanForciblyThreshold
+        maxBatchDeleteFilesNum redeleteHangedFileInterval replicasPerDiskPartition
+    """,
+    "Gantry neither warms nor locks memory": """
+        flushLeastPagesWhenWarmMapedFile timerWarmEnable transientStorePoolEnable
+        warmMapedFileEnable
+    """,
+    "compacted topics are not supported": """
+        compactionCqMappedFileSize compactionMappedFileSize compactionScheduleInternal
+        enableCompaction maxOffsetMapSize
+    """,
+    "belongs to POP, lite topics or LMQ, which are not supported": """
+        appendAckAsync appendCkAsync clearRetryTopicWhenDeleteTopic combineCQUseRocksdbForLmq
+        defaultPopShareQueueNum enableLiteEventMode enableLitePopLog enableLmqQuota enableLmqStats
+        enableNotifyAfterPopOrderLockRelease enableNotifyBeforePopCalculateLag enablePopBatchAck
+        enablePopBufferMerge enablePopLog enablePopMessageThreshold enablePopMetrics
+        enableRetryTopicV2 enableSkipLongAwaitingAck initPopOffsetByCheckMsgInMem
+        liteEventCheckInterval liteEventFullDispatchDelayTime
+        liteEventFullDispatchDelayTimeForWildcardGroup liteLagCountMetricsEnable
+        liteLagLatencyCollectEnable liteLagLatencyMetricsEnable liteLagLatencyTopK
+        liteSubscriptionCheckInterval liteSubscriptionCheckTimeoutMills liteTtlCheckInterval
+        loadBalancePollNameServerInterval maxClientEventCount maxLiteSubscriptionCount
+        maxLmqConsumeQueueNum maxMessageFilterNumForNotification maxPopPollingSize minLiteTTl
+        popCkMaxBufferSize popCkOffsetMaxQueueSize popCkStayBufferTime popCkStayBufferTimeOut
+        popConsumerFSServiceInit popConsumerKVServiceLog popFromRetryProbability
+        popFromRetryProbabilityForPriority popInflightMessageThreshold
+        popLongPollingForceNotifyInterval popPollingMapExpireTimeSeconds popPollingMapSize
+        popPollingSize popResponseReturnActualRetryTopic popReviveConcurrency
+        popReviveMaxAttemptTimes popReviveMaxReturnSizePerRead popReviveSkipIfGroupAbsent
+        priorityOrderAsc retrieveMessageFromPopRetryTopicV1 reviveAckWaitMs reviveInterval
+        reviveMaxSlow reviveQueueNum reviveScanTime serverLoadBalancerEnable
+        skipWhenCKRePutReachMaxTimes useMessageFilterForNotification useSeparateRetryQueue
+    """,
+    "belongs to replication, DLedger or controller mode, which are not supported": """
+        allAckInSyncStateSet brokerElectionPriority brokerHeartbeatInterval brokerIP2
+        brokerNotActiveTimeoutMillis checkSyncStateSetPeriod cleanOfflineBrokerInterval
+        compatibleWithOldNameSrv consumerOffsetUpdateVersionStep controllerAddr
+        controllerHeartBeatTimeoutMills delayOffsetUpdateVersionStep dLegerGroup dLegerPeers
+        dLegerSelfId enableAutoInSyncReplicas enableBatchPush fetchControllerAddrByDnsLookup
+        forwardTimeout haFlowControlEnable haHousekeepingInterval haListenPort haMaxGapNotInSync
+        haMaxTimeSlaveNotCatchup haSendHeartbeatInterval haSlaveFallbehindMax haTransferBatchSize
+        isEnableBatchPush maxChecksumRange maxHaTransferByteInSecond maxSlaveResendLength
+        offsetCheckInSlave preferredLeaderId sendHeartbeatTimeoutMillis skipPreOnline
+        slaveReadEnable slaveTimeout storePathBrokerIdentity storePathDLedgerCommitLog
+        storePathEpochFile syncBrokerMemberGroupPeriod syncBrokerMetadataPeriod
+        syncControllerMetadataPeriod syncFromLastFile syncMasterFlushOffsetWhenStartup
+    """,
+    "belongs to RocksDB, which is not supported": """
+        bottomMostCompressionTypeForConsumeQueueStore cleanRocksDBDirtyCQIntervalMin
+        combineAssignOffsetCQType combineCQEnableCheckSelf combineCQLoadingCQTypes
+        combineCQMaxExtraSearchCommitLogFiles combineCQPreferCQType enableRocksDBLog
+        iteratorWhenUseRocksdbConsumeQueue maxRocksDBIndexQueryDays memTableFlushIntervalMs
+        persistConsumerOffsetIncrementally realTimePersistRocksDBConfig rocksdbCompressionType
+        rocksdbFlushWalFrequency rocksdbWalFileRollingThreshold statRocksDBCQIntervalSec
+        timerRecallToTimelineEnable timerRecallToTimeWheelEnable timerRocksDBPrecisionMs
+        timerRocksDBRollIntervalHours timerRocksDBRollMaxTps timerRocksDBRollRangeHours
+        timerRocksDBStopScan timerRocksDBTimeExpiredMaxTps transWriteOriginTransHalfEnable
+        useSeparateStorePathForRocksdbCQ useSingleRocksDBForAllConfigs
+    """,
+    "belongs to access control, which is not supported": """
+        aclCacheExpiredSecond aclCacheMaxNum aclCacheRefreshSecond authConfigPath
+        authenticationMetadataProvider authenticationProvider authenticationStrategy
+        authenticationWhitelist authorizationMetadataProvider authorizationProvider
+        authorizationStrategy authorizationWhitelist clusterName configName initAuthenticationUser
+        migrateAuthFromV1Enabled statefulAuthenticationCacheExpiredSecond
+        statefulAuthenticationCacheMaxNum statefulAuthorizationCacheExpiredSecond
+        statefulAuthorizationCacheMaxNum userCacheExpiredSecond userCacheMaxNum
+        userCacheRefreshSecond
+    """,
+    "belongs to Apache's own statistics and logs": """
+        accountStatsEnable accountStatsPrintZeroValues autoDeleteUnusedStats commercialBaseCount
+        commercialBigCount commercialEnable commercialSizePerMsg commercialTimerCount
+        commercialTransCount diskFallRecorded enableConnectionMetrics enableDetailStat
+        enableLagAndDlqMetrics enableMessageStoreMetrics enableRemotingMetrics enableRequestMetrics
+        enableScheduleMessageStats enableStatsMetrics enableTransactionMetrics estimateAccumulation
+        maxConsumeQueueScan maxStatsIdleTimeInMinutes metricGrpcExporterIntervalInMills
+        metricGrpcExporterTimeOutInMills metricLoggingExporterIntervalInMills
+        metricsExportBatchMaxDataPoints metricsGrpcExporterHeader metricsGrpcExporterTarget
+        metricsInDelta metricsLabel metricsOtelCardinalityLimit metricsPromExporterHost
+        metricsPromExporterPort printChannelGroups printChannelGroupsMinNum sampleCountThreshold
+        timerCheckMetricsWhen timerEnableCheckMetrics timerMetricSmallThreshold
+        timerProgressLogIntervalMs transactionMetricFlushInterval
+    """,
+    "belongs to throttling of consumers, which is not supported": """
+        accessMessageInMemoryHotRatio cgColdReadThreshold coldDataScanEnable
+        consumerFallbehindThreshold globalColdReadThreshold sampleSteps timerColdDataCheckIntervalMs
+        usePIDColdCtrStrategy
+    """,
+    "Gantry's own limits on one reply apply": """
+        accessMessageInMemoryMaxRatio defaultQueryMaxNum maxFilterMessageSize maxMsgsNumBatch
+        maxTransferBytesOnMessageInDisk maxTransferBytesOnMessageInMemory
+        maxTransferCountOnMessageInDisk maxTransferCountOnMessageInMemory pullBatchMaxMessageCount
+        travelCqFileNumWhenGetMessage
+    """,
+    "Gantry flushes on its own schedule, as flushDiskType says": """
+        commitCommitLogLeastPages commitCommitLogThoroughInterval commitIntervalCommitLog
+        enableRunningFlagsInFlush flushCommitLogLeastPages flushCommitLogThoroughInterval
+        flushCommitLogTimed flushConsumeQueueLeastPages flushConsumeQueueThoroughInterval
+        flushConsumerOffsetInterval flushDelayOffsetInterval flushIntervalCommitLog
+        flushIntervalConsumeQueue syncFlushTimeout wakeCommitWhenPutMessage wakeFlushWhenPutMessage
+    """,
+    "Gantry's own timing of connections and registration applies": """
+        broadcastOffsetExpireMaxSecond broadcastOffsetExpireSecond channelExpiredTimeout
+        channelNotActiveInterval clientChannelMaxIdleTimeSeconds clientCloseSocketIfTimeout
+        compressedRegister connectTimeoutMillis enableBroadcastOffsetStore enableReconnectForGoAway
+        enableShutdownGracefully enableSingleTopicRegister enableSplitMetadata
+        enableSplitRegistration fetchNamesrvAddrInterval forceRegister isScanAvailableNameSrv
+        maxReconnectIntervalTimeSeconds realTimeNotifyConsumerChange registerBrokerTimeoutMills
+        registerNameServerPeriod scanAvailableNameSrv serverChannelMaxIdleTimeSeconds
+        serverSocketBacklog shortPollingTimeMills shutdownWaitTimeSeconds splitMetadataSize
+        splitRegistrationSize subscriptionExpiredTimeout updateNameServerAddrPeriod
+    """,
+    "message types of topics are not checked": """
+        enableMixedMessageType
+    """,
+    "tunes Apache's store, filters or timers, which are built differently here": """
+        appendTopicForTimerDeleteKey autoMessageVersionOnTopicLen bitMapLengthConsumeQueueExt
+        checkCommitLogOffsetOnRecover checkCRCOnRecover cleanSwapedMapInterval
+        commitLogForceSwapMapInterval commitLogRecoverMaxNum commitLogSwapMapInterval
+        commitLogSwapMapReserveFileNum correctLogicMinOffsetForceInterval
+        correctLogicMinOffsetSleepInterval dataReadAheadEnable dispatchCqCacheNum
+        dispatchFromSenderThread enableAcceleratedRecovery enableAsyncReput
+        enableBuildConsumeQueueConcurrently enableCalcFilterBitMap enableConsumeQueueExt
+        enabledAppendPropCRC enableLogConsumeQueueRepeatedlyBuildWhenRecover
+        enableScheduleAsyncDeliver expectConsumerNumUseFilter filterDataCleanTimeSpan
+        logicQueueForceSwapMapInterval logicQueueSwapMapInterval logicQueueSwapMapReserveFileNum
+        mappedFileSizeConsumeQueueExt mappedFileSizeTimerLog mappedFileSwapEnable
+        mapperFileSizeBatchConsumeQueue maxErrorRateOfBloomFilter maxRecoveryCommitlogFiles
+        messageIndexSafe putConsumeQueueDataByFileChannel recheckReputOffsetFromCq
+        recoverConcurrently scheduleAsyncDeliverMaxPendingLimit
+        scheduleAsyncDeliverMaxResendNum2Blocked searchBcqByCacheEnable timerEnableRetryUntilSuccess
+        timerFlushIntervalMs timerPrecisionMs timerRollWindowSlot timerSkipUnknownError
+        timerWheelSnapshotFlush timerWheelSnapshotIntervalMs transactionOpBatchInterval
+        transactionOpMsgMaxSize writeWithoutMmap
+    """,
+}
+
+IGNORED = {key: reason for reason, keys in _IGNORED.items() for key in keys.split()}
+REFUSED = {
+    key: Refusal(reason, (harmless,) if isinstance(harmless, str) else harmless)
+    for reason, keys in _REFUSED.items()
+    for key, harmless in keys.items()
+}
