@@ -1,0 +1,234 @@
+"""Frames to commands and back.
+
+A frame is: i32 length of all that follows, u8 header encoding, u24 header length, header, body.
+"""
+
+cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize
+from libc.stdint cimport int32_t, uint8_t
+
+from gantry_protocol._bytes cimport (
+    Span, get_i32, put_decimal, put_i16, put_i32, put_span, put_word, span, span_of, to_bytes,
+    to_text,
+)
+from gantry_protocol._headers cimport Header, parse_header
+
+from gantry_protocol.codes import LANGUAGES, OWN_VERSION
+from gantry_protocol.errors import FrameTooLarge, MalformedFrame
+
+MAX_FRAME_BYTES = MAX_FRAME
+
+cdef dict _LANGUAGE_NUMBERS = {name: number for number, name in enumerate(LANGUAGES)}
+
+
+cdef class Command:
+    def __init__(
+        self, int32_t code, dict fields=None, bytes body not None=b"", str remark not None="", *,
+        int32_t opaque=0, int32_t flag=0, str language not None="PYTHON",
+        int32_t version=OWN_VERSION, bint binary=False,
+    ):
+        self.code = code
+        self.fields = {} if fields is None else fields
+        self.body = body
+        self.remark = remark
+        self.opaque = opaque
+        self.flag = flag
+        self.language = language
+        self.version = version
+        self.binary = binary
+
+    @property
+    def is_response(self):
+        return self.flag & RESPONSE_BIT != 0
+
+    @property
+    def is_one_way(self):
+        return self.flag & ONE_WAY_BIT != 0
+
+    def answering(self, Command request not None):
+        self.opaque = request.opaque
+        self.binary = request.binary
+        self.flag = RESPONSE_BIT
+        return self
+
+    def encode(self, Py_ssize_t detached_bytes=0):
+        cdef Span body = span_of(self.body or b"")
+        cdef Py_ssize_t header_size, size
+        cdef list texts = [self.language, self.remark]
+        cdef bytes frame
+        cdef uint8_t* header
+        cdef uint8_t* at
+        for name, value in (self.fields or {}).items():
+            texts.append(name)
+            texts.append(value if type(value) is str else _field_text(name, value))
+        size = 192
+        for index in range(len(texts)):
+            texts[index] = _encodable(texts[index])
+            size += 6 * _utf8(texts[index]).size + 8
+        header = <uint8_t*>PyMem_Malloc(size)
+        if header == NULL:
+            raise MemoryError
+        try:
+            at = _put_binary(header, self, texts) if self.binary else _put_json(header, self, texts)
+            header_size = at - header
+            size = 8 + header_size + body.size
+            if size + detached_bytes > MAX_FRAME:
+                raise FrameTooLarge(
+                    f"The frame would be {size + detached_bytes:,} bytes and the protocol "
+                    f"allows {MAX_FRAME:,}. Send or ask for less at a time."
+                )
+            frame = PyBytes_FromStringAndSize(NULL, size)
+            at = put_i32(<uint8_t*>PyBytes_AS_STRING(frame), size + detached_bytes - 4)
+            at = put_i32(at, self.binary << 24 | header_size)
+            put_span(put_span(at, span(header, header_size)), body)
+            return frame
+        finally:
+            PyMem_Free(header)
+
+    def __repr__(self):
+        # Fields and body stay out: they hold users' data and signatures.
+        return f"<Command code={self.code} opaque={self.opaque} remark={self.remark!r}>"
+
+
+cdef str _field_text(name, value):
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int):
+        return str(int(value))
+    if isinstance(value, str):
+        return str.__str__(value)
+    raise TypeError(f"Header field {name!r} must be text, an integer or a boolean, not {value!r}")
+
+
+cdef inline str _encodable(str text):
+    return text if text.isascii() else text.encode("utf-8", "replace").decode()
+
+
+cdef inline Span _utf8(str text) except *:
+    cdef Py_ssize_t size
+    cdef const char* data = PyUnicode_AsUTF8AndSize(text, &size)
+    return span(<const uint8_t*>data, size)
+
+
+cdef uint8_t* put_json_text(uint8_t* at, Span text) noexcept nogil:
+    """Write a quoted JSON string, which takes at most six times the text's size, plus 2."""
+    cdef const char* digits = "0123456789abcdef"
+    cdef Py_ssize_t index
+    cdef uint8_t character
+    at = put_word(at, '"')
+    for index in range(text.size):
+        character = text.data[index]
+        if character < 32:
+            at = put_word(at, "\\u00")
+            at[0] = digits[character >> 4]
+            at += 1
+            character = digits[character & 15]
+        elif character == c'"' or character == c'\\':
+            at = put_word(at, "\\")
+        at[0] = character
+        at += 1
+    return put_word(at, '"')
+
+
+cdef uint8_t* _put_json(uint8_t* at, Command command, list texts) except NULL:
+    cdef Py_ssize_t index
+    at = put_decimal(put_word(at, '{"code":'), command.code)
+    if len(texts) > 2:
+        at = put_word(at, ',"extFields":{')
+        for index in range(2, len(texts), 2):
+            at = put_word(put_json_text(at, _utf8(texts[index])), ":")
+            at = put_word(put_json_text(at, _utf8(texts[index + 1])), ",")
+        at[-1] = c'}'
+    at = put_decimal(put_word(at, ',"flag":'), command.flag)
+    at = put_json_text(put_word(at, ',"language":'), _utf8(texts[0]))
+    at = put_decimal(put_word(at, ',"opaque":'), command.opaque)
+    if texts[1]:
+        at = put_json_text(put_word(at, ',"remark":'), _utf8(texts[1]))
+    at = put_word(at, ',"serializeTypeCurrentRPC":"JSON","version":')
+    return put_word(put_decimal(at, command.version), "}")
+
+
+cdef uint8_t* _put_binary(uint8_t* at, Command command, list texts) except NULL:
+    cdef Py_ssize_t index
+    cdef uint8_t* pairs
+    cdef Span text = _utf8(texts[1])
+    if not -32768 <= command.code <= 32767:
+        raise ValueError(f"Code {command.code} does not fit a binary header; send it as JSON.")
+    at = put_i16(at, command.code)
+    at[0] = _LANGUAGE_NUMBERS[command.language]
+    at = put_i32(put_i32(put_i16(at + 1, command.version), command.opaque), command.flag)
+    at = pairs = put_span(put_i32(at, text.size), text) + 4
+    for index in range(2, len(texts), 2):
+        text = _utf8(texts[index])
+        at = put_span(put_i16(at, text.size), text)
+        text = _utf8(texts[index + 1])
+        at = put_span(put_i32(at, text.size), text)
+    put_i32(pairs - 4, at - pairs)
+    return at
+
+
+cdef Py_ssize_t split_frame(Span data, Frame* out) except -1:
+    """Return the size of the frame that starts `data`, or 0 if it has not all arrived."""
+    cdef Py_ssize_t size, header_size
+    if data.size < 4:
+        return 0
+    size = <Py_ssize_t>get_i32(data.data) + 4
+    if not 8 <= size <= MAX_FRAME:
+        raise MalformedFrame(f"it claims {size:,} bytes, and a frame has 8 to {MAX_FRAME:,}")
+    if data.size < 8:
+        return 0
+    header_size = get_i32(data.data + 4) & 0xFFFFFF
+    if header_size > size - 8:
+        raise MalformedFrame(f"its header of {header_size:,} bytes is longer than the frame")
+    if data.size < size:
+        return 0
+    out.encoding = data.data[4]
+    out.header = span(data.data + 8, header_size)
+    out.body = span(data.data + 8 + header_size, size - 8 - header_size)
+    return size
+
+
+cdef Command make_command(const Header* header, Span body):
+    cdef Command command = Command.__new__(Command)
+    cdef int index
+    command.code = header.code
+    command.fields = {}
+    for index in range(header.field_count):
+        command.fields[to_text(header.names[index])] = to_text(header.values[index])
+    command.body = to_bytes(body)
+    command.remark = to_text(header.remark)
+    command.opaque = header.opaque
+    command.flag = header.flag
+    if 0 <= header.language_number < len(LANGUAGES):
+        command.language = LANGUAGES[header.language_number]
+    else:
+        command.language = to_text(header.language_name) or "OTHER"
+    command.version = header.version
+    command.binary = header.binary
+    return command
+
+
+@cython.boundscheck(False)
+def decode_frame(const uint8_t[::1] data not None, Py_ssize_t start, Py_ssize_t end):
+    cdef Frame frame
+    cdef Header header
+    cdef const char* problem
+    cdef uint8_t* scratch
+    cdef Py_ssize_t size
+    if not 0 <= start <= end <= data.shape[0]:
+        raise IndexError("The range lies outside the buffer")
+    size = split_frame(span(&data[0] + start, end - start), &frame)
+    if size == 0:
+        return None, start
+    scratch = <uint8_t*>PyMem_Malloc(frame.header.size + 1)
+    if scratch == NULL:
+        raise MemoryError
+    try:
+        problem = parse_header(frame.encoding, frame.header, scratch, &header)
+        if problem != NULL:
+            raise MalformedFrame(problem.decode())
+        return make_command(&header, frame.body), start + size
+    finally:
+        PyMem_Free(scratch)

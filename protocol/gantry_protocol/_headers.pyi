@@ -1,0 +1,1 @@
+# Only compiled modules call this one, through _headers.pxd.

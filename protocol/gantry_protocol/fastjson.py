@@ -1,0 +1,186 @@
+"""The JSON dialect of Java's fastjson, in which RocketMQ writes bodies and state files.
+
+Beyond JSON it has bare integer keys, whole objects as keys, and `{"$ref": path}` for an object that
+was already written. Every object key in RocketMQ is a message queue.
+"""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+from gantry_protocol.errors import MalformedData, quoted
+
+__all__ = ["MAX_NESTING", "MessageQueue", "dumps", "loads"]
+
+MAX_NESTING = 64
+
+_TOKEN = re.compile(
+    r'\s*(?:([{}\[\],:])|("[^"\\]*(?:\\.[^"\\]*)*")|(-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)[LSBFD]?'
+    r"|(true|false|null))",
+    re.ASCII | re.DOTALL,
+)
+_PATH_STEP = re.compile(r"\.((?:[^.\[\\]|\\.)+)|\['([^']*)'\]|\[(\d{1,9})\]")
+_WORDS = {"true": True, "false": False, "null": None}
+_DECODER = json.JSONDecoder(strict=False)
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+
+
+class MessageQueue(NamedTuple):
+    topic: str
+    broker_name: str
+    queue_id: int
+
+    @classmethod
+    def from_json(cls, value: Any) -> "MessageQueue":
+        try:
+            return cls(str(value["topic"]), str(value["brokerName"]), int(value["queueId"]))
+        except (KeyError, TypeError, ValueError, OverflowError):
+            raise MalformedData(
+                f"{quoted(value)} is not a queue with topic, brokerName and queueId."
+            ) from None
+
+    def to_json(self) -> dict[str, Any]:
+        return {"brokerName": self.broker_name, "queueId": self.queue_id, "topic": self.topic}
+
+
+def dumps(value: Any, *, bare_integer_keys: bool = False) -> bytes:
+    """Encode compactly, as the Go client needs. None values of objects are left out.
+
+    A MessageQueue is written as an object, also where it is a key. Sets become arrays.
+    """
+    return _text(value, bare_integer_keys).encode("utf-8", "replace")
+
+
+def _text(value: Any, bare: bool) -> str:
+    if type(value) is int:
+        return str(value)
+    if isinstance(value, MessageQueue):
+        return _ENCODER.encode(value.to_json())
+    if isinstance(value, dict):
+        members = (
+            f"{_key_text(key, bare)}:{_text(item, bare)}"
+            for key, item in value.items()
+            if item is not None
+        )
+        return "{" + ",".join(members) + "}"
+    if isinstance(value, list | tuple | set | frozenset):
+        return "[" + ",".join(_text(item, bare) for item in value) + "]"
+    return _ENCODER.encode(value)
+
+
+def _key_text(key: Any, bare: bool) -> str:
+    return _text(str(key) if isinstance(key, int) and not bare else key, bare)
+
+
+def loads(data: bytes) -> Any:
+    """Decode a document. Keys come back as text, bare integers too, or as MessageQueue."""
+    text = data.decode("utf-8-sig", "replace")
+    try:
+        try:
+            value = _DECODER.decode(text)
+        except json.JSONDecodeError:
+            value = _Parser(text).document()
+        _check_nesting(value)
+        return _resolve_references(value, [], value) if '"$ref"' in text else value
+    except RecursionError:
+        raise _too_deep() from None
+    except MalformedData:
+        raise
+    except ValueError as error:
+        raise MalformedData(f"The JSON holds an unreadable value: {quoted(str(error))}") from None
+
+
+def _too_deep() -> MalformedData:
+    return MalformedData(f"The JSON nests deeper than {MAX_NESTING} levels.")
+
+
+def _check_nesting(value: Any) -> None:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_NESTING):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return
+    raise _too_deep()
+
+
+def _resolve_references(value: Any, parents: list[Any], root: Any) -> Any:
+    if isinstance(value, dict) and len(value) == 1 and isinstance(value.get("$ref"), str):
+        target = _follow(value["$ref"], root)
+        if target is value or any(target is parent for parent in parents):
+            raise MalformedData(f"The JSON reference {quoted(value['$ref'])} is circular.")
+        return target
+    if isinstance(value, dict | list):
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            value[key] = _resolve_references(value[key], [*parents, value], root)
+    return value
+
+
+def _follow(path: str, root: Any) -> Any:
+    target, position = root, 1
+    try:
+        while position < len(path):
+            step = _PATH_STEP.match(path, position)
+            if step is None or path[0] != "$":
+                raise KeyError(path)
+            name = re.sub(r"\\+(.)", r"\1", step[1] or step[2] or step[3] or "")
+            target = target[int(name) if isinstance(target, list) else name]
+            position = step.end()
+    except (LookupError, TypeError, ValueError):
+        raise MalformedData(f"The JSON reference {quoted(path)} leads nowhere.") from None
+    return target
+
+
+class _Parser:
+    """Reads what the standard decoder rejects."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._position = 0
+
+    def document(self) -> Any:
+        value = self._value(self._token(), 0)
+        if self._text[self._position :].strip():
+            raise self._error()
+        return value
+
+    def _error(self) -> MalformedData:
+        return MalformedData(f"The JSON is malformed near character {self._position:,}.")
+
+    def _token(self) -> re.Match[str]:
+        token = _TOKEN.match(self._text, self._position)
+        if token is None:
+            raise self._error()
+        self._position = token.end()
+        return token
+
+    def _value(self, token: re.Match[str], depth: int) -> Any:
+        mark, string, number, word = token.groups()
+        if mark is None:
+            return _WORDS[word] if word else _DECODER.decode(string or number)
+        if mark not in "{[":
+            raise self._error()
+        if depth == MAX_NESTING:
+            raise _too_deep()
+        closer = "}" if mark == "{" else "]"
+        items: list[Any] = []
+        token = self._token()
+        while token[1] != closer:
+            if items:
+                if token[1] != ",":
+                    raise self._error()
+                token = self._token()
+            item = self._value(token, depth + 1)
+            items.append(self._member(item, depth + 1) if mark == "{" else item)
+            token = self._token()
+        return dict(items) if mark == "{" else items
+
+    def _member(self, key: Any, depth: int) -> tuple[str | MessageQueue, Any]:
+        if self._token()[1] != ":" or not isinstance(key, str | int | dict):
+            raise self._error()
+        name = MessageQueue.from_json(key) if isinstance(key, dict) else str(key)
+        return name, self._value(self._token(), depth)
