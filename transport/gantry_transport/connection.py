@@ -1,0 +1,376 @@
+"""One TCP connection, on which both ends send requests.
+
+Requests are handled in the order received, and the immediate replies to one read go out in one
+write. Every call's future is settled: by its reply, its timeout, or the end of the connection.
+"""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Coroutine
+from typing import Any, cast
+
+from gantry_protocol.addresses import join_address, split_address
+from gantry_protocol.codes import ResponseCode
+from gantry_protocol.errors import FrameTooLarge, MalformedData, MalformedFrame, RequestError
+from gantry_protocol.frames import INT32_MAX, ONE_WAY_FLAG, Command, decode_frame
+from gantry_transport.errors import ConnectionLost, RequestTimeout, Unreachable
+from gantry_transport.service import RetryLater, Service
+
+log = logging.getLogger(__name__)
+
+READ_BUFFER_BYTES = 512 * 1024
+# A shorter remainder is put back in front of the next read; a longer one grows in place.
+SHORT_REMAINDER_BYTES = 128 * 1024
+WRITE_HIGH_WATER_BYTES = 1024 * 1024
+MAX_CORKED_BYTES = 64 * 1024
+MAX_RUNNING_HANDLERS = 1024
+
+
+class _ReadBuffer(threading.local):
+    """All connections of a thread read into one buffer, so an idle connection costs none."""
+
+    def __init__(self) -> None:
+        self.view = memoryview(bytearray(READ_BUFFER_BYTES))
+
+
+_read_buffer = _ReadBuffer()
+
+
+class Connection(asyncio.BufferedProtocol):
+    def __init__(self, service: Service, *, accepted: bool = False) -> None:
+        self.peer_host = ""
+        self.peer_port = 0
+        self.local_host = ""
+        self.is_open = False
+        # Set by every read; the server's idle sweep clears it.
+        self.heard = True
+        # For the service's own use.
+        self.context: Any = None
+        self._service = service
+        self._accepted = accepted
+        self._loop = asyncio.get_running_loop()
+        self._transport: asyncio.Transport
+        self._descriptor = -1
+        self._buffer = _read_buffer.view
+        self._remainder = bytearray()
+        self._holds: set[str] = set()
+        self._corked: list[bytes] | None = None
+        self._corked_bytes = 0
+        self._calls: dict[int, tuple[asyncio.Future[Command], asyncio.TimerHandle]] = {}
+        self._last_opaque = 0
+        self._running: set[asyncio.Task[None]] = set()
+        self._writable = asyncio.Event()
+        self._writable.set()
+        self._closed = asyncio.Event()
+
+    @property
+    def peer(self) -> str:
+        return join_address(self.peer_host, self.peer_port)
+
+    @property
+    def is_held(self) -> bool:
+        """Whether this end has stopped reading in order to slow the peer down."""
+        return bool(self._holds - {"slow reader"})
+
+    @property
+    def is_congested(self) -> bool:
+        """Whether the peer is too slow in reading what was already written."""
+        return not self._writable.is_set()
+
+    # Sending
+
+    def call(self, request: Command, timeout: float) -> asyncio.Future[Command]:
+        """Send a request. The future gives the response, whatever its code, or a TransportError."""
+        future: asyncio.Future[Command] = self._loop.create_future()
+        if not self.is_open:
+            future.set_exception(ConnectionLost(f"The connection to {self.peer} is closed."))
+            return future
+        request.opaque = opaque = self._next_opaque()
+        frame = request.encode()
+        timer = self._loop.call_later(timeout, self._expire, opaque, request.code, timeout)
+        self._calls[opaque] = future, timer
+        self.write(frame)
+        return future
+
+    def notify(self, request: Command) -> None:
+        """Send a one-way request."""
+        request.opaque = self._next_opaque()
+        request.flag = ONE_WAY_FLAG
+        self.write(request.encode())
+
+    def respond(self, request: Command, response: Command) -> None:
+        if request.is_one_way:
+            return
+        try:
+            frame = response.answering(request).encode()
+        except FrameTooLarge as error:
+            frame = _refusal(request, error).answering(request).encode()
+        self.write(frame)
+
+    def refuse(self, request: Command, error: Exception) -> None:
+        self.respond(request, _refusal(request, error))
+
+    def write(self, frames: bytes) -> None:
+        """Send whole frames. They are dropped if the connection has closed."""
+        corked = self._corked
+        if corked is None:
+            self.write_through(frames)
+            return
+        corked.append(frames)
+        self._corked_bytes += len(frames)
+        if self._corked_bytes > MAX_CORKED_BYTES:
+            self._write_corked(corked)
+
+    def idle_descriptor(self) -> int:
+        """Return the socket's descriptor if a frame may be written straight to it, else -1.
+
+        Whatever the socket does not take must go to `write_through` before anything else runs.
+        """
+        transport = self._transport
+        if not self.is_open or transport.is_closing() or transport.get_write_buffer_size():
+            return -1
+        return self._descriptor
+
+    def write_through(self, data: bytes) -> None:
+        if self.is_open and not self._transport.is_closing():
+            self._transport.write(data)
+
+    async def drain(self) -> None:
+        """Wait until the peer has taken most of what was written, or the connection has closed."""
+        await self._writable.wait()
+
+    # Closing
+
+    def close(self) -> None:
+        """Close once what was written has gone out."""
+        if self._corked:
+            self._write_corked(self._corked)
+        self.is_open = False
+        self._transport.close()
+
+    def finish(self) -> None:
+        """Stop serving, and let the peer close. Closing with input unread could drop replies."""
+        if self.is_open and not self._transport.is_closing():
+            self.is_open = False
+            self._transport.resume_reading()
+            self._transport.write_eof()
+
+    def abort(self) -> None:
+        self.is_open = False
+        self._transport.abort()
+
+    async def wait_closed(self) -> None:
+        await self._closed.wait()
+
+    # asyncio's side
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(WRITE_HIGH_WATER_BYTES)
+        # A peer that is already gone has no name.
+        self.peer_host, self.peer_port = (transport.get_extra_info("peername") or ("0.0.0.0", 0))[
+            :2
+        ]
+        self.local_host = (transport.get_extra_info("sockname") or ("0.0.0.0",))[0]
+        if self._accepted and (sock := transport.get_extra_info("socket")) is not None:
+            self._descriptor = sock.fileno()
+        self.is_open = True
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.is_open = False
+        self._remainder = bytearray()
+        self._writable.set()
+        self._closed.set()
+        calls, self._calls = self._calls, {}
+        cause = f": {exc}" if exc else ""
+        for future, timer in calls.values():
+            timer.cancel()
+            if not future.done():
+                future.set_exception(
+                    ConnectionLost(f"The connection to {self.peer} closed before the reply{cause}")
+                )
+        for callback in self._service.on_close:
+            callback(self)
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+        # Only servers stop reading: if both ends did, each could wait for the other.
+        if self._accepted:
+            self._hold("slow reader")
+
+    def resume_writing(self) -> None:
+        self._writable.set()
+        self._release("slow reader")
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        size = len(self._remainder)
+        if 0 < size <= SHORT_REMAINDER_BYTES:
+            self._buffer[:size] = self._remainder
+            return self._buffer[size:]
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        if not self.is_open:
+            return
+        self.heard = True
+        size = len(self._remainder)
+        if size > SHORT_REMAINDER_BYTES:
+            self._remainder += self._buffer[:nbytes]
+            self._consume_remainder()
+            return
+        end = size + nbytes
+        position = self._consume(self._buffer, end)
+        if size or position < end:
+            self._remainder = bytearray(self._buffer[position:end])
+
+    # Receiving
+
+    def _consume_remainder(self) -> None:
+        if position := self._consume(self._remainder, len(self._remainder)):
+            self._remainder = self._remainder[position:]
+
+    def _consume(self, data: bytearray | memoryview, end: int) -> int:
+        position = 0
+        intake = self._service.intake
+        corked: list[bytes] = []
+        self._corked = corked
+        try:
+            while position < end and self.is_open and not self._holds:
+                if intake is not None:
+                    position = intake(self, data, position, end)
+                    if position == end:
+                        break
+                command, after = decode_frame(data, position, end)
+                if command is None:
+                    break
+                if command.is_response:
+                    self._settle(command)
+                elif not self._dispatch(command):
+                    break
+                position = after
+        except MalformedFrame as error:
+            log.warning("Closing the connection of %s: it sent a frame, but %s.", self.peer, error)
+            self.close()
+        finally:
+            self._corked = None
+            if corked:
+                self._write_corked(corked)
+        return position
+
+    def _write_corked(self, corked: list[bytes]) -> None:
+        frames = b"".join(corked)
+        corked.clear()
+        self._corked_bytes = 0
+        self.write_through(frames)
+
+    def _dispatch(self, request: Command) -> bool:
+        """Handle a request. Return False if it has to be handled again later."""
+        try:
+            handler = self._service.handlers.get(request.code)
+            if handler is None:
+                raise RequestError(
+                    ResponseCode.REQUEST_CODE_NOT_SUPPORTED,
+                    f"Request code {request.code} is not supported by Gantry.",
+                )
+            outcome = handler(self, request)
+        except RetryLater as later:
+            self._hold("no room")
+            later.ready.add_done_callback(lambda _: self._release("no room"))
+            return False
+        except Exception as error:
+            self.refuse(request, error)
+            return True
+        if isinstance(outcome, Command):
+            self.respond(request, outcome)
+        elif outcome is not None:
+            self.respond_later(request, outcome)
+        return True
+
+    def respond_later(self, request: Command, work: Coroutine[Any, Any, Command | None]) -> None:
+        task = self._loop.create_task(self._await_response(request, work))
+        self._running.add(task)
+        task.add_done_callback(self._handler_done)
+        if len(self._running) >= MAX_RUNNING_HANDLERS:
+            self._hold("many handlers")
+
+    async def _await_response(
+        self, request: Command, work: Coroutine[Any, Any, Command | None]
+    ) -> None:
+        try:
+            response = await work
+        except Exception as error:
+            response = _refusal(request, error)
+        if response is not None:
+            self.respond(request, response)
+
+    def _handler_done(self, task: asyncio.Task[None]) -> None:
+        self._running.discard(task)
+        if len(self._running) <= MAX_RUNNING_HANDLERS // 2:
+            self._release("many handlers")
+
+    @property
+    def running_handlers(self) -> frozenset[asyncio.Task[None]]:
+        return frozenset(self._running)
+
+    def _hold(self, reason: str) -> None:
+        self._holds.add(reason)
+        if self.is_open and not self._transport.is_closing():
+            self._transport.pause_reading()
+
+    def _release(self, reason: str) -> None:
+        if reason in self._holds:
+            self._holds.remove(reason)
+            self._loop.call_soon(self._resume)
+
+    def _resume(self) -> None:
+        self._consume_remainder()
+        if self.is_open and not self._holds and not self._transport.is_closing():
+            self._transport.resume_reading()
+
+    def _next_opaque(self) -> int:
+        self._last_opaque = self._last_opaque % INT32_MAX + 1
+        return self._last_opaque
+
+    def _settle(self, response: Command) -> None:
+        if (call := self._calls.pop(response.opaque, None)) is not None:
+            future, timer = call
+            timer.cancel()
+            if not future.done():
+                future.set_result(response)
+
+    def _expire(self, opaque: int, code: int, timeout: float) -> None:
+        future, _ = self._calls.pop(opaque)
+        if not future.done():
+            future.set_exception(
+                RequestTimeout(f"{self.peer} did not answer request {code} in {timeout:.3g} s.")
+            )
+
+
+def _refusal(request: Command, error: Exception) -> Command:
+    if isinstance(error, RequestError):
+        return Command(error.code, remark=error.remark)
+    if isinstance(error, MalformedData | FrameTooLarge):
+        return Command(ResponseCode.SYSTEM_ERROR, remark=str(error))
+    log.error("Request %d failed unexpectedly.", request.code, exc_info=error)
+    return Command(
+        ResponseCode.SYSTEM_ERROR,
+        remark=f"Request {request.code} met an internal error ({type(error).__name__}). "
+        "The log of the process that answered has the details; please report it.",
+    )
+
+
+async def connect(address: str, service: Service | None = None, timeout: float = 3) -> Connection:
+    """Open a connection to HOST:PORT; `service` answers the requests that the peer sends on it."""
+    host, port = split_address(address)
+    loop = asyncio.get_running_loop()
+    try:
+        async with asyncio.timeout(timeout):
+            _, connection = await loop.create_connection(
+                lambda: Connection(service or Service()), host, port
+            )
+    except TimeoutError:
+        raise Unreachable(f"{address} did not accept a connection in {timeout:.3g} s.") from None
+    except (OSError, UnicodeError) as error:
+        raise Unreachable(f"Cannot connect to {address}: {error}") from None
+    return connection

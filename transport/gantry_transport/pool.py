@@ -1,0 +1,89 @@
+"""One connection to each address, made on first use and again after it is lost."""
+
+import asyncio
+
+from gantry_protocol.frames import Command
+from gantry_transport.connection import Connection, connect
+from gantry_transport.errors import RequestTimeout, Unreachable
+from gantry_transport.service import Service
+
+CLOSE_GRACE_SECONDS = 1
+
+
+class ConnectionPool:
+    def __init__(self, service: Service | None = None, *, connect_timeout: float = 3) -> None:
+        self._service = service or Service()
+        self._connect_timeout = connect_timeout
+        self._open: dict[str, Connection] = {}
+        self._connecting: dict[str, asyncio.Task[Connection]] = {}
+        self._closed = False
+
+    def existing(self, address: str) -> Connection | None:
+        connection = self._open.get(address)
+        return connection if connection is not None and connection.is_open else None
+
+    async def get(self, address: str) -> Connection:
+        if (connection := self.existing(address)) is not None:
+            return connection
+        if self._closed:
+            raise Unreachable(f"Cannot connect to {address}: this end has been closed.")
+        if (attempt := self._connecting.get(address)) is None:
+            attempt = self._connecting[address] = asyncio.create_task(self._connect(address))
+            # Every caller may have given up by the time that it fails.
+            attempt.add_done_callback(lambda task: task.cancelled() or task.exception())
+        await asyncio.wait([attempt])
+        if attempt.cancelled():
+            raise Unreachable(f"Cannot connect to {address}: this end has been closed.")
+        return attempt.result()
+
+    async def call(self, address: str, request: Command, timeout: float) -> Command:
+        """Connect if need be and send the request, all within `timeout` seconds."""
+        connection = self.existing(address)
+        if connection is None:
+            try:
+                async with asyncio.timeout(timeout) as limit:
+                    connection = await self.get(address)
+            except TimeoutError:
+                raise Unreachable(
+                    f"{address} did not accept a connection in {timeout:.3g} s."
+                ) from None
+            timeout = (limit.when() or 0) - asyncio.get_running_loop().time()
+        try:
+            return await connection.call(request, timeout)
+        except RequestTimeout:
+            # A peer that vanished without a word would otherwise hold its place for good.
+            if not connection.heard:
+                connection.abort()
+            connection.heard = False
+            raise
+
+    async def close(self) -> None:
+        self._closed = True
+        attempts = list(self._connecting.values())
+        for attempt in attempts:
+            attempt.cancel()
+        await asyncio.gather(*attempts, return_exceptions=True)
+        connections = list(self._open.values())
+        self._open.clear()
+        for connection in connections:
+            connection.close()
+        await wait_or_abort(connections, CLOSE_GRACE_SECONDS)
+
+    async def _connect(self, address: str) -> Connection:
+        try:
+            self._open[address] = await connect(address, self._service, self._connect_timeout)
+            return self._open[address]
+        finally:
+            del self._connecting[address]
+
+
+async def wait_or_abort(connections: list[Connection], grace_seconds: float) -> None:
+    try:
+        async with asyncio.timeout(grace_seconds):
+            for connection in connections:
+                await connection.wait_closed()
+    except TimeoutError:
+        for connection in connections:
+            connection.abort()
+        for connection in connections:
+            await connection.wait_closed()

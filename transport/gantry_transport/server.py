@@ -1,0 +1,97 @@
+"""Listens for connections, closes idle ones, and drains them at the end."""
+
+import asyncio
+import errno
+import logging
+import os
+
+from gantry_protocol.addresses import join_address
+from gantry_transport.connection import Connection
+from gantry_transport.errors import ListenError
+from gantry_transport.pool import CLOSE_GRACE_SECONDS, wait_or_abort
+from gantry_transport.service import Service
+
+log = logging.getLogger(__name__)
+
+BACKLOG = 1024
+SWEEPS_PER_IDLE_PERIOD = 8
+
+
+class Server:
+    def __init__(self, service: Service, *, idle_seconds: float = 120) -> None:
+        """Serve `service`. An `idle_seconds` of 0 keeps silent connections open."""
+        self._service = service
+        self._idle_seconds = idle_seconds
+        self._listeners: list[asyncio.Server] = []
+        self._silent_sweeps: dict[Connection, int] = {}
+        self._sweeper: asyncio.Task[None] | None = None
+        service.on_close.append(self._forget)
+
+    @property
+    def connections(self) -> list[Connection]:
+        return [connection for connection in self._silent_sweeps if connection.is_open]
+
+    async def listen(self, host: str, port: int) -> int:
+        """Accept connections on one more port, and return it; 0 picks a free one."""
+        loop = asyncio.get_running_loop()
+        try:
+            listener = await loop.create_server(self._accept, host, port, backlog=BACKLOG)
+        except OSError as error:
+            raise ListenError(_describe(error, host, port)) from None
+        self._listeners.append(listener)
+        if self._sweeper is None and self._idle_seconds > 0:
+            self._sweeper = asyncio.create_task(self._close_idle_connections())
+        return int(listener.sockets[0].getsockname()[1])
+
+    def stop_listening(self) -> None:
+        while self._listeners:
+            self._listeners.pop().close()
+
+    async def close(self, grace_seconds: float = 3) -> None:
+        """Let running handlers answer for up to `grace_seconds`, then close every connection."""
+        self.stop_listening()
+        if self._sweeper is not None:
+            self._sweeper.cancel()
+        if running := self._running_handlers():
+            await asyncio.wait(running, timeout=grace_seconds)
+        connections = self.connections
+        for connection in connections:
+            connection.finish()
+        for task in self._running_handlers():
+            task.cancel()
+        await wait_or_abort(connections, CLOSE_GRACE_SECONDS)
+
+    def _running_handlers(self) -> list[asyncio.Task[None]]:
+        return [task for connection in self._silent_sweeps for task in connection.running_handlers]
+
+    def _accept(self) -> Connection:
+        connection = Connection(self._service, accepted=True)
+        self._silent_sweeps[connection] = 0
+        return connection
+
+    def _forget(self, connection: Connection) -> None:
+        self._silent_sweeps.pop(connection, None)
+
+    async def _close_idle_connections(self) -> None:
+        while True:
+            await asyncio.sleep(self._idle_seconds / SWEEPS_PER_IDLE_PERIOD)
+            for connection, sweeps in list(self._silent_sweeps.items()):
+                sweeps = 0 if connection.heard or connection.is_held else sweeps + 1
+                self._silent_sweeps[connection] = sweeps
+                connection.heard = False
+                if sweeps >= SWEEPS_PER_IDLE_PERIOD:
+                    log.info("Closing the idle connection of %s.", connection.peer)
+                    self._forget(connection)
+                    if connection.peer_host:
+                        connection.abort()
+
+
+def _describe(error: OSError, host: str, port: int) -> str:
+    address = join_address(host, port)
+    if error.errno == errno.EADDRINUSE:
+        return f"Port {address} is in use. Stop what listens there, or choose another listenPort."
+    cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
+    return (
+        f"Cannot listen on {address}: {cause}. Set bindAddress to an address of this machine, "
+        "and listenPort to a port that this user may take."
+    )

@@ -1,0 +1,46 @@
+"""What one end of a connection serves: a table from request codes to handlers."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from gantry_protocol import fastjson
+from gantry_protocol.frames import Command
+
+if TYPE_CHECKING:
+    from gantry_transport.connection import Connection
+
+# A handler returns the response, a coroutine that will, or None if it answers by other means.
+# It refuses by raising RequestError.
+Outcome: TypeAlias = Command | Coroutine[Any, Any, Command | None] | None
+Handler: TypeAlias = Callable[["Connection", Command], Outcome]
+Intake: TypeAlias = Callable[["Connection", bytearray | memoryview, int, int], int]
+
+
+class RetryLater(Exception):
+    """Back-pressure: stop reading this connection, and handle the request anew once `ready`.
+
+    Only a plain function may raise it, and only if running it again is harmless.
+    """
+
+    def __init__(self, ready: "asyncio.Future[None]") -> None:
+        super().__init__()
+        self.ready = ready
+
+
+class Service:
+    def __init__(self, handlers: Mapping[int, Handler] | None = None) -> None:
+        self.handlers: dict[int, Handler] = dict(handlers or {})
+        self.on_close: list[Callable[[Connection], None]] = []
+        # Gets the raw bytes first, and returns the position of the first frame that it leaves.
+        self.intake: Intake | None = None
+
+
+def reply(fields: dict[str, Any] | None = None, body: bytes = b"") -> Command:
+    """Make a successful response."""
+    return Command(0, fields, body)
+
+
+def json_reply(value: Any) -> Command:
+    """Make a successful response whose body is as fastjson would write it."""
+    return Command(0, None, fastjson.dumps(value, bare_integer_keys=True))
