@@ -1,1 +1,1 @@
-"""Gantry's cli package."""
+"""The `gantry` command, and a pytest plugin that starts `gantry dev`."""

@@ -1,0 +1,81 @@
+"""The `gantry` command.
+
+Only the module of the command being run is imported, so that help is instant and a server's
+process carries neither the client nor the terminal libraries.
+"""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
+
+import typer
+
+__all__ = ["main"]
+
+
+class _Command(NamedTuple):
+    module: str
+    attribute: str  # A function, or a typer application with subcommands.
+    summary: str
+
+
+_COMMANDS = {
+    "dev": _Command("servers", "dev", "Run a name server and a broker, with no set-up."),
+    "namesrv": _Command("servers", "namesrv", "Run a name server."),
+    "broker": _Command("servers", "broker", "Run a broker."),
+}
+
+
+def main() -> None:
+    """Run the command that the process's arguments name, and exit with its status."""
+    _build(_requested(sys.argv[1:]))(prog_name="gantry")
+
+
+def _requested(arguments: Sequence[str]) -> str | None:
+    if "_GANTRY_COMPLETE" in os.environ:  # A shell passes the line to complete in a variable.
+        line = os.environ.get("COMP_WORDS") or os.environ.get("_TYPER_COMPLETE_ARGS", "")
+        arguments = line.split()[1:]
+    return next((word for word in arguments if not word.startswith("-")), None)
+
+
+def _build(requested: str | None) -> typer.Typer:
+    app = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        rich_markup_mode=None,  # Importing rich would double the time that help takes.
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    for name, command in _COMMANDS.items():
+        target = _listed_only
+        if name == requested:
+            module = importlib.import_module(f"gantry_cli.{command.module}")
+            target = getattr(module, command.attribute)
+        if isinstance(target, typer.Typer):
+            app.add_typer(target, name=name, short_help=command.summary, no_args_is_help=True)
+        else:
+            app.command(name, short_help=command.summary)(target)
+    return app
+
+
+def _listed_only() -> None:
+    raise AssertionError("a command ran without having been loaded")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"gantry {version('gantrymq')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Gantry: a message queue for Apache RocketMQ's clients, and a command line for both."""
