@@ -1,1 +1,10 @@
-"""Gantry's namesrv package."""
+"""The name server: tells clients which brokers hold a topic.
+
+Routes live in memory alone, and brokers register with every name server, so any number of them run
+side by side without talking to each other.
+"""
+
+from gantry_namesrv._server import NameServer
+from gantry_namesrv._settings import NameServerSettings
+
+__all__ = ["NameServer", "NameServerSettings"]

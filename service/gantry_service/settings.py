@@ -4,6 +4,7 @@ No key is dropped in silence. It is a field, or accepted without effect and logg
 because it asks for something that Gantry does not do, or unknown and warned about.
 """
 
+import ipaddress
 import logging
 import os
 import re
@@ -11,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 from pydantic.fields import FieldInfo
 
@@ -19,15 +20,28 @@ from gantry_service import _values, properties
 from gantry_service.errors import SettingError
 from gantry_service.logs import printable
 
-__all__ = ["Port", "Refusal", "Settings", "load"]
+__all__ = ["Host", "Port", "Refusal", "Settings", "load"]
 
 _log = logging.getLogger(__name__)
 
 _VARIABLE_PREFIX = "GANTRY_"
 _MAX_FILE_BYTES = 1 << 20
 _MAX_SHOWN_CHARACTERS = 120
+_HOST_NAME = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?", re.ASCII)
 _MAY_HOLD_SECRET = re.compile("credential|password|secret|proxyConfig", re.IGNORECASE)
 
+
+def _checked_host(host: str) -> str:
+    # An empty host would listen on every interface.
+    if _HOST_NAME.fullmatch(host):
+        return host
+    try:
+        return str(ipaddress.IPv6Address(host.removeprefix("[").removesuffix("]")))
+    except ValueError:
+        raise ValueError("use an IP address or a host name, without a port") from None
+
+
+Host = Annotated[str, AfterValidator(_checked_host)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 
 

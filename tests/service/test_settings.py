@@ -7,7 +7,7 @@ import pytest
 from pydantic import Field, field_validator, model_validator
 
 from gantry_service.errors import StartupError
-from gantry_service.settings import Port, Refusal, Settings, load
+from gantry_service.settings import Host, Port, Refusal, Settings, load
 
 
 class Flush(enum.Enum):
@@ -25,7 +25,7 @@ class Sample(Settings):
     UPDATABLE: ClassVar = frozenset({"fileReservedTime", "traceOn", "storePathRootDir"})
 
     listen_port: Port = 10911
-    broker_ip1: str | None = Field(None, alias="brokerIP1")
+    broker_ip1: Host | None = Field(None, alias="brokerIP1")
     broker_name: str = "broker-a"
     broker_role: Literal["ASYNC_MASTER", "SLAVE"] = "ASYNC_MASTER"
     flush_disk_type: Flush = Flush.ASYNC_FLUSH
@@ -94,6 +94,7 @@ def test_values_are_read_in_any_case_and_written_as_java_does(read):
         ("traceOn=yes", "use true or false"),
         ("brokerRole=master", "use ASYNC_MASTER or SLAVE"),
         ("traceOn=true # on", "use true or false; a comment needs a line of its own"),
+        ("brokerIP1=10.0.0.1:10911", "use an IP address or a host name, without a port"),
         ("brokerName=a b", "use one word"),
         ("storePathRootDir=", "give a path, or leave the setting out"),
         (r"storePathRootDir=D:\rocketmq", r"it holds a control character; write a backslash as \\"),

@@ -1,0 +1,57 @@
+"""A name server's start, its sweep for silent brokers, and its stop."""
+
+import asyncio
+import logging
+import time
+from contextlib import AsyncExitStack
+from typing import Self
+
+from gantry_namesrv._handlers import Handlers
+from gantry_namesrv._key_values import KeyValues
+from gantry_namesrv._settings import NameServerSettings
+from gantry_protocol.addresses import join_address
+from gantry_service.errors import StartupError
+from gantry_transport import ListenError, Server
+
+_log = logging.getLogger("gantry_namesrv")
+
+_LOOPBACK_OF_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class NameServer:
+    """Serves while its `async with` block runs. Entering raises StartupError if it cannot."""
+
+    address: str
+    """The HOST:PORT at which this machine reaches it, once entered."""
+
+    def __init__(self, settings: NameServerSettings) -> None:
+        self._settings = settings
+        self._cleanup = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        settings, host = self._settings, self._settings.bind_address
+        handlers = Handlers(settings, KeyValues(settings.kv_config_path))
+        idle_seconds = settings.server_channel_max_idle_time_seconds
+        server = Server(handlers.service(), idle_seconds=idle_seconds)
+        try:
+            port = await server.listen(host, settings.listen_port)
+        except ListenError as error:
+            raise StartupError(str(error)) from None
+        self._cleanup.push_async_callback(server.close)
+        self._cleanup.callback(asyncio.create_task(_drop_silent_brokers(handlers)).cancel)
+        handlers.settings = settings.model_copy(update={"listen_port": port})
+        self.address = join_address(_LOOPBACK_OF_WILDCARD.get(host, host), port)
+        is_default = "bind_address" not in settings.model_fields_set
+        hint = " Set bindAddress to serve other machines." if is_default else ""
+        _log.info("Name server ready on %s.%s", join_address(host, port), hint)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._cleanup.aclose()
+
+
+async def _drop_silent_brokers(handlers: Handlers) -> None:
+    while True:
+        await asyncio.sleep(handlers.settings.scan_not_active_broker_interval / 1000)
+        for member in handlers.routes.expire(time.monotonic()):
+            member.connection.abort()
