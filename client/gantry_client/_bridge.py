@@ -1,0 +1,207 @@
+"""How the blocking classes run the asyncio implementation: on one background loop per process.
+
+The loop's thread is a daemon, so it never keeps a process alive; what is still open at exit gets
+a short while to close. A forked child starts a loop of its own on first use, and never touches
+the parent's connections or buffers.
+"""
+
+import asyncio
+import atexit
+import concurrent.futures
+import contextlib
+import logging
+import os
+import selectors
+import socket
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Coroutine
+from typing import Any, Generic, Protocol, TypeVar
+
+from gantry_client.errors import ClientClosed, ClientError
+
+log = logging.getLogger("gantry_client")
+
+EXIT_GRACE_SECONDS = 3
+
+
+class Closable(Protocol):
+    async def close(self) -> None: ...
+
+
+T = TypeVar("T")
+C = TypeVar("C", bound=Closable)
+
+
+def in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
+    """Like asyncio.to_thread, but on a daemon thread, which cannot delay an exit."""
+    outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
+    outcome.set_running_or_notify_cancel()
+
+    def perform() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    try:
+        threading.Thread(target=perform, name="gantry-call", daemon=True).start()
+    except RuntimeError:  # An interpreter that is exiting starts no threads.
+        perform()
+    return asyncio.wrap_future(outcome)
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
+        return await in_thread(lambda: socket.getaddrinfo(host, port, **options))
+
+
+class _Background:
+    def __init__(self) -> None:
+        self.selector = selectors.DefaultSelector()
+        self.loop = _Loop(self.selector)
+        self.open: set[Closable] = set()
+        self.closing: set[asyncio.Task[None]] = set()
+        self.thread = threading.Thread(target=self.loop.run_forever, name="gantry", daemon=True)
+        self.thread.start()
+
+    def discard(self, value: Closable) -> None:
+        """Close, without waiting, something that its owner forgot. Runs on any thread."""
+        if self is _background:
+            self.loop.call_soon_threadsafe(self._start_closing, value)
+
+    def _start_closing(self, value: Closable) -> None:
+        if value in self.open:
+            self.open.discard(value)
+            self.closing.add(task := self.loop.create_task(_close_and_log(value)))
+            task.add_done_callback(self.closing.discard)
+
+    async def close_all(self) -> None:
+        for value in list(self.open):
+            self._start_closing(value)
+        if self.closing and (await asyncio.wait(self.closing, timeout=EXIT_GRACE_SECONDS))[1]:
+            log.error(
+                "Exiting although a client has not finished closing: messages may be unsent or "
+                "offsets unsaved. Call close() before the program ends."
+            )
+
+
+async def _close_and_log(value: Closable) -> None:
+    try:
+        await value.close()
+    except ClientError as error:
+        log.error("A client that was left open failed to close: %s", error)
+
+
+_background: _Background | None = None
+_lock = threading.RLock()
+_holders: "weakref.WeakSet[PerProcess[Any]]" = weakref.WeakSet()
+# What a child inherited stays referenced: its finalizers would act on the parent's selector.
+_inherited: list[object] = []
+
+
+def _started() -> _Background:
+    global _background
+    if _background is None:
+        with _lock:
+            if _background is None:
+                _background = _Background()
+                if "multiprocessing.util" in sys.modules:
+                    # Its workers end without running atexit hooks.
+                    sys.modules["multiprocessing.util"].Finalize(None, _at_exit, exitpriority=0)
+    return _background
+
+
+def loop() -> asyncio.AbstractEventLoop:
+    return _started().loop
+
+
+def refuse_on_loop() -> None:
+    if _background is not None and threading.get_ident() == _background.thread.ident:
+        raise ClientError(
+            "A callback cannot wait for the client, whose thread it runs on. Hand the work to "
+            "another thread."
+        )
+
+
+def run(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine on the background loop and wait for it. An interrupt cancels it."""
+    try:
+        refuse_on_loop()
+    except ClientError:
+        work.close()
+        raise
+    outcome = asyncio.run_coroutine_threadsafe(work, loop())
+    try:
+        while not outcome.done():
+            # In steps, because Windows does not interrupt a wait on a lock.
+            with contextlib.suppress(TimeoutError):
+                outcome.exception(1)
+    except BaseException:
+        outcome.cancel()
+        raise
+    return outcome.result()
+
+
+class PerProcess(Generic[C]):
+    """Holds an asyncio object for a blocking class: made on first use, and again after a fork.
+
+    It is closed when the holder is dropped or the process exits, so it must not refer back to
+    the holder's owner.
+    """
+
+    def __init__(self, make: Callable[[], C]) -> None:
+        self._make = make
+        self._closed = False
+        #: The object if it exists, for paths that cannot afford a call.
+        self.current: C | None = None
+
+    def get(self) -> C:
+        if (value := self.current) is not None:
+            return value
+        with _lock:
+            if self._closed:
+                raise ClientClosed("This client has been closed. Make a new one.")
+            if self.current is None:
+                background = _started()
+                self.current = self._make()
+                background.open.add(self.current)
+                _holders.add(self)
+                weakref.finalize(self, background.discard, self.current).atexit = False
+            return self.current
+
+    def close(self) -> None:
+        refuse_on_loop()
+        with _lock:
+            self._closed = True
+            value, self.current = self.current, None
+        if value is not None and value in _started().open:
+            _started().open.discard(value)
+            run(value.close())
+
+
+def _at_exit() -> None:
+    if _background is not None and (_background.open or _background.closing):
+        closing = asyncio.run_coroutine_threadsafe(_background.close_all(), _background.loop)
+        with contextlib.suppress(TimeoutError):
+            closing.result(EXIT_GRACE_SECONDS + 1)
+
+
+def _after_fork_in_child() -> None:
+    global _background, _lock
+    _lock = threading.RLock()
+    parent, _background = _background, None
+    for holder in _holders:
+        holder.current = None
+    if parent is not None:
+        _inherited.append(parent)
+        # A copy left open here would keep the parent in its group after its death.
+        with open(os.devnull, "rb") as null:
+            for key in list(parent.selector.get_map().values()):
+                os.dup2(null.fileno(), key.fd, inheritable=False)
+
+
+atexit.register(_at_exit)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork_in_child)

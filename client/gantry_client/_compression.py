@@ -1,0 +1,87 @@
+"""The three codecs of message bodies. Each library is loaded on first use."""
+
+from typing import Literal, TypeAlias
+
+from gantry_client.errors import CorruptMessage
+from gantry_protocol.records import SysFlag
+
+Codec: TypeAlias = Literal["zlib", "lz4", "zstd"]
+
+MAX_DECOMPRESSED_BYTES = 64 * 1024 * 1024
+
+# Codec 0 also means zlib, and is the only value that the oldest clients know.
+SYS_FLAGS: dict[Codec, int] = {
+    "zlib": SysFlag.COMPRESSED,
+    "lz4": SysFlag.COMPRESSED | SysFlag.CODEC_LZ4,
+    "zstd": SysFlag.COMPRESSED | SysFlag.CODEC_ZSTD,
+}
+# A zstd block of 4 bytes can hold 128 KiB, so one step yields 8 MiB at most.
+_ZSTD_STEP_BYTES = 256
+
+
+def compress(body: bytes, codec: Codec) -> bytes:
+    if codec == "lz4":
+        import lz4.frame
+
+        # Java's reader takes only independent blocks.
+        return bytes(lz4.frame.compress(body, block_linked=False))
+    if codec == "zstd":
+        import zstandard
+
+        return zstandard.compress(body)
+    from zlib_ng import zlib_ng
+
+    return zlib_ng.compress(body, 5)
+
+
+def decompress(body: bytes, sys_flag: int, limit: int = MAX_DECOMPRESSED_BYTES) -> bytes:
+    """Return a stored body as it was sent. Raises CorruptMessage, also past `limit` bytes."""
+    if not sys_flag & SysFlag.COMPRESSED:
+        return body
+    codec = sys_flag & SysFlag.CODEC_MASK
+    if (expand := _EXPANDERS.get(codec)) is None:
+        raise CorruptMessage(f"The body is compressed with codec {codec >> 8}, which is unknown.")
+    try:
+        plain, whole = expand(body, limit + 1)
+    except Exception as error:  # The three libraries share no error class.
+        raise CorruptMessage(f"The body cannot be decompressed: {error}") from None
+    if len(plain) > limit:
+        raise CorruptMessage(f"The body is over the limit of {limit:,} bytes once decompressed.")
+    if not whole:
+        raise CorruptMessage("The body cannot be decompressed: it is cut short.")
+    return plain
+
+
+def _expand_zlib(body: bytes, most: int) -> tuple[bytes, bool]:
+    from zlib_ng import zlib_ng
+
+    stream = zlib_ng.decompressobj()
+    return stream.decompress(body, most), stream.eof
+
+
+def _expand_lz4(body: bytes, most: int) -> tuple[bytes, bool]:
+    import lz4.frame
+
+    stream = lz4.frame.LZ4FrameDecompressor()
+    # The library allocates all that it may return, and LZ4 cannot expand more than 255-fold.
+    return stream.decompress(body, min(most, 255 * len(body) + 1)), stream.eof
+
+
+def _expand_zstd(body: bytes, most: int) -> tuple[bytes, bool]:
+    import zstandard
+
+    stream = zstandard.ZstdDecompressor().decompressobj()
+    plain = bytearray()
+    for start in range(0, len(body), _ZSTD_STEP_BYTES):
+        plain += stream.decompress(body[start : start + _ZSTD_STEP_BYTES])
+        if stream.eof or len(plain) >= most:
+            break
+    return bytes(plain), stream.eof
+
+
+_EXPANDERS = {
+    0: _expand_zlib,
+    SysFlag.CODEC_ZLIB: _expand_zlib,
+    SysFlag.CODEC_LZ4: _expand_lz4,
+    SysFlag.CODEC_ZSTD: _expand_zstd,
+}

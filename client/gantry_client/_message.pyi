@@ -1,0 +1,106 @@
+from typing import Any, final
+
+from gantry_client._values import Queue
+
+@final
+class Tally:
+    """Which messages of one pull are not yet acknowledged."""
+
+    @property
+    def pending(self) -> int: ...
+    @property
+    def owner(self) -> Any: ...
+    def first_pending(self) -> int | None:
+        """Return the lowest offset that is not yet acknowledged."""
+
+@final
+class Message:
+    """A message as a broker stored it."""
+
+    @property
+    def body(self) -> bytes:
+        """The body as it was sent. Raises CorruptMessage if it cannot be restored."""
+
+    @property
+    def raw_body(self) -> bytes:
+        """The body as it is stored, which may be compressed."""
+
+    @property
+    def tag(self) -> str | None: ...
+    @property
+    def keys(self) -> list[str]: ...
+    @property
+    def properties(self) -> dict[str, str]:
+        """The sender's own properties."""
+
+    @property
+    def system_properties(self) -> dict[str, str]:
+        """The properties that clients and brokers add, under RocketMQ's names."""
+
+    @property
+    def topic(self) -> str:
+        """The topic that it was sent to, even if it comes from a retry queue."""
+
+    @property
+    def queue(self) -> Queue:
+        """The queue that it was read from."""
+
+    @property
+    def broker(self) -> str: ...
+    @property
+    def queue_id(self) -> int: ...
+    @property
+    def offset(self) -> int: ...
+    @property
+    def message_id(self) -> str:
+        """The sender's id for it, which retries and repeats keep."""
+
+    @property
+    def offset_id(self) -> str:
+        """The broker's address and the position in its log."""
+
+    @property
+    def retries(self) -> int:
+        """How many times it has been handed back with `retry`."""
+
+    @property
+    def flag(self) -> int: ...
+    @property
+    def born_timestamp(self) -> int:
+        """When it was sent, in milliseconds since the epoch."""
+
+    @property
+    def store_timestamp(self) -> int:
+        """When it was stored, in milliseconds since the epoch."""
+
+    @property
+    def born_host(self) -> str:
+        """The sender's HOST:PORT, as the broker saw it."""
+
+    @property
+    def _log_offset(self) -> int: ...
+    @property
+    def _tally(self) -> Tally | None: ...
+    @property
+    def _is_pending(self) -> bool: ...
+    def _with_retries(self, retries: int) -> Message: ...
+
+def decode_messages(
+    records: bytes, broker: str, tags: frozenset[str] | None = None
+) -> list[Message]:
+    """Decode concatenated records, leaving out those whose tag is not among `tags`."""
+
+def loose_message(
+    queue: Queue,
+    body: bytes,
+    pairs: bytes,
+    sys_flag: int,
+    born_timestamp: int,
+    store_timestamp: int,
+) -> Message:
+    """Make a message that did not come as a record."""
+
+def track(messages: list[Message], owner: object) -> Tally:
+    """Start counting the acknowledgements of these messages, which are in offset order."""
+
+def acknowledge(message: Message) -> None: ...

@@ -1,0 +1,342 @@
+"""Single requests to name servers and brokers, on asyncio.
+
+Producers, consumers, the admin and the Spark connector are built on this module. It is internal
+to Gantry and may change between releases. Nothing here retries, beyond trying a queue's slaves.
+"""
+
+import enum
+import os
+import re
+import secrets
+import socket
+import time
+from collections.abc import Collection, Iterable
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
+
+from gantry_client import _checks
+from gantry_client._compression import MAX_DECOMPRESSED_BYTES, decompress
+from gantry_client._filters import filter_fields, subscription_data
+from gantry_client._message import decode_messages
+from gantry_client._responses import broker_failure, refusal, understanding
+from gantry_client._routes import BrokerGroup, NameServers, Route
+from gantry_client._sends import Stored, send_request
+from gantry_client._values import Queue, Sql
+from gantry_client.errors import (
+    BrokerUnreachable,
+    ClientClosed,
+    ClientError,
+    MessageTooLarge,
+)
+from gantry_protocol import fastjson
+from gantry_protocol.codes import PullFlag, RequestCode, ResponseCode
+from gantry_protocol.errors import FrameTooLarge, MalformedData
+from gantry_protocol.frames import Command
+from gantry_transport import ConnectionPool, Service, TransportError
+
+__all__ = [
+    "DEFAULT_TIMEOUT_SECONDS",
+    "MAX_DECOMPRESSED_BYTES",
+    "READER_GROUP",
+    "BrokerGroup",
+    "Client",
+    "PullStatus",
+    "Pulled",
+    "Route",
+    "Source",
+    "Stored",
+    "decode_messages",
+    "decompress",
+    "understanding",
+]
+
+DEFAULT_TIMEOUT_SECONDS = 10.0
+# Every broker has this group from the start, so pulling under its name leaves nothing behind.
+READER_GROUP = "TOOLS_CONSUMER"
+DEFAULT_PRODUCER_GROUP = "DEFAULT_PRODUCER"
+# For so long after a failure, an address is used only if there is no other.
+AVOID_SECONDS = 10
+
+#: Who answers for a queue. "any" is the master, or a slave while the master fails.
+Source: TypeAlias = Literal["any", "master", "slave"]
+
+
+class PullStatus(enum.IntEnum):
+    FOUND = ResponseCode.SUCCESS
+    NOTHING_NEW = ResponseCode.PULL_NOT_FOUND
+    NOTHING_MATCHED = ResponseCode.PULL_RETRY_IMMEDIATELY
+    #: The offset is out of range, or the group was reset: go on from `next_offset`.
+    OFFSET_MOVED = ResponseCode.PULL_OFFSET_MOVED
+
+
+_PULL_CODES = frozenset(PullStatus)
+
+
+class Pulled(NamedTuple):
+    status: PullStatus
+    next_offset: int
+    min_offset: int
+    max_offset: int
+    #: Records as stored. Brokers match tags by hash, so the reader must compare their text.
+    records: bytes
+    from_master: bool
+
+
+class Client:
+    """Connections and routes. It may be made anywhere, and then belongs to one event loop."""
+
+    def __init__(
+        self,
+        nameservers: str | Iterable[str] | None = None,
+        *,
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+    ) -> None:
+        self.timeout = _checks.seconds("timeout", timeout)
+        # Containers share host names, addresses and process ids; the random part tells them apart.
+        host = re.sub(r"[^A-Za-z0-9.-]", "-", socket.gethostname())[:64]
+        self.client_id = f"{host}@{os.getpid()}#{secrets.token_hex(8)}"
+        #: Answers the requests that brokers send to this client.
+        self.service = Service()
+        self.pool = ConnectionPool(self.service)
+        self.nameservers = NameServers(_checks.nameserver_list(nameservers), self.pool, timeout)
+        self._avoided_until: dict[str, float] = {}
+        self._closed = False
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        self._closed = True
+        await self.nameservers.close()
+        await self.pool.close()
+
+    # Any request
+
+    async def call(
+        self,
+        address: str,
+        code: int,
+        fields: dict[str, Any] | None = None,
+        body: bytes = b"",
+        *,
+        accept: Collection[int] = (),
+        timeout: float | None = None,
+    ) -> Command:
+        """Ask one server. A code other than success and those in `accept` is raised."""
+        response = await self.exchange(address, Command(code, fields, body), timeout)
+        if response.code and response.code not in accept:
+            raise refusal(address, fields or {}, response)
+        return response
+
+    async def exchange(
+        self, address: str, request: Command, timeout: float | None = None
+    ) -> Command:
+        """Return the response, whatever its code."""
+        try:
+            return await self.pool.call(address, request, timeout or self.timeout)
+        except TransportError as error:
+            if self._closed:
+                raise ClientClosed("The client was closed before the call ended.") from None
+            self.avoid(address)
+            raise broker_failure(error) from None
+        except FrameTooLarge as error:
+            raise MessageTooLarge(str(error)) from None
+        except MalformedData as error:
+            raise BrokerUnreachable(f"A broker's address is unusable: {error}") from None
+
+    def avoid(self, address: str) -> None:
+        self._avoided_until[address] = time.monotonic() + AVOID_SECONDS
+
+    def is_avoided(self, address: str) -> bool:
+        return address in self._avoided_until and time.monotonic() < self._avoided_until[address]
+
+    async def call_broker(
+        self,
+        topic: str,
+        broker: str,
+        code: int,
+        fields: dict[str, Any] | None = None,
+        body: bytes = b"",
+        *,
+        source: Source = "any",
+        accept: Collection[int] = (),
+        hold: float = 0,
+    ) -> tuple[Command, bool]:
+        """Ask a broker of a topic by name. Also returns whether the master answered.
+
+        `hold` is how long the broker may keep the request on purpose.
+        """
+        master, addresses = await self._addresses(topic, broker, source)
+        deadline = time.monotonic() + self.timeout
+        failures: list[ClientError] = []
+        for turn, address in enumerate(addresses):
+            share = max(deadline - time.monotonic(), 0.1) / (len(addresses) - turn)
+            try:
+                response = await self.call(
+                    address, code, fields, body, accept=accept, timeout=share + hold
+                )
+                return response, address == master
+            except ClientError as error:
+                if not error.retriable:
+                    raise
+                failures.append(error)
+                self.nameservers.doubt(topic)
+        raise failures[0]
+
+    async def _addresses(
+        self, topic: str, broker: str, source: Source
+    ) -> tuple[str | None, list[str]]:
+        for _ in range(2):
+            if group := (await self.nameservers.route(topic)).brokers.get(broker):
+                addresses = [group.master] if group.master and source != "slave" else []
+                addresses += group.slaves if source != "master" else []
+                if addresses:
+                    return group.master, sorted(addresses, key=self.is_avoided)
+            self.nameservers.doubt(topic)
+        role = "server" if source == "any" else source
+        raise BrokerUnreachable(
+            f"No {role} of broker {broker!r} is registered for topic {topic!r}. It has stopped, "
+            "or cannot reach the name server."
+        )
+
+    # Offsets
+
+    async def min_offset(self, queue: Queue, *, source: Source = "any") -> int:
+        return await self._offset(queue, RequestCode.GET_MIN_OFFSET, source)
+
+    async def max_offset(self, queue: Queue, *, source: Source = "any") -> int:
+        """Return the offset that the next message will get. A slave's may be behind."""
+        return await self._offset(queue, RequestCode.GET_MAX_OFFSET, source)
+
+    async def offset_at(self, queue: Queue, timestamp_ms: int, *, source: Source = "any") -> int:
+        """Return the offset of the first message stored at or after a time, or else the end."""
+        code = RequestCode.SEARCH_OFFSET_BY_TIMESTAMP
+        return await self._offset(queue, code, source, timestamp=timestamp_ms)
+
+    async def committed_offset(
+        self, group: str, queue: Queue, *, source: Source = "any"
+    ) -> int | None:
+        """Return the group's next offset in the queue, or None if it has none."""
+        response, _ = await self._call_queue(
+            queue,
+            RequestCode.QUERY_CONSUMER_OFFSET,
+            {"consumerGroup": group, "setZeroIfNotFound": False},
+            source,
+            accept=(ResponseCode.QUERY_NOT_FOUND,),
+        )
+        with understanding("a group's offset"):
+            return None if response.code else int(response.fields["offset"])
+
+    async def commit_offset(
+        self, group: str, queue: Queue, offset: int, *, source: Source = "master"
+    ) -> bool:
+        """Store the group's next offset. Returns whether the master took it."""
+        fields = {"consumerGroup": group, "commitOffset": offset}
+        code = RequestCode.UPDATE_CONSUMER_OFFSET
+        _, from_master = await self._call_queue(queue, code, fields, source)
+        return from_master
+
+    async def _offset(self, queue: Queue, code: int, source: Source, **fields: int) -> int:
+        response, _ = await self._call_queue(queue, code, fields, source)
+        with understanding("an offset"):
+            return int(response.fields["offset"])
+
+    async def _call_queue(
+        self,
+        queue: Queue,
+        code: int,
+        fields: dict[str, Any],
+        source: Source,
+        accept: Collection[int] = (),
+        hold: float = 0,
+    ) -> tuple[Command, bool]:
+        topic, broker, queue_id = queue
+        fields |= {"topic": topic, "queueId": queue_id, "bname": broker}
+        return await self.call_broker(
+            topic, broker, code, fields, source=source, accept=accept, hold=hold
+        )
+
+    # Messages
+
+    async def check_filter(self, topic: str, broker: str, expression: str | Sql) -> None:
+        """Raise InvalidFilter unless this broker can filter by the expression."""
+        _checks.wanted_tags(expression)
+        if isinstance(expression, Sql):
+            subscription = subscription_data(topic, expression)
+            check = {
+                "clientId": self.client_id,
+                "group": READER_GROUP,
+                "subscriptionData": subscription,
+            }
+            code = RequestCode.CHECK_CLIENT_CONFIG
+            await self.call_broker(topic, broker, code, body=fastjson.dumps(check))
+
+    async def pull(
+        self,
+        queue: Queue,
+        offset: int,
+        *,
+        expression: str | Sql = "*",
+        group: str = READER_GROUP,
+        max_messages: int = 1024,
+        max_bytes: int = 1024 * 1024,
+        hold: float = 0,
+        source: Source = "any",
+    ) -> Pulled:
+        """Read from `offset`, waiting up to `hold` seconds for a message. Commits nothing.
+
+        Call `check_filter` first: Apache takes malformed SQL92 in a pull to match everything.
+        """
+        text, language = filter_fields(expression)
+        fields = {
+            "consumerGroup": group,
+            "queueOffset": offset,
+            "maxMsgNums": max_messages,
+            "maxMsgBytes": max_bytes,
+            "sysFlag": PullFlag.SUBSCRIPTION | (PullFlag.SUSPEND if hold else 0),
+            "commitOffset": "0",
+            "suspendTimeoutMillis": int(hold * 1000),
+            "subscription": text,
+            "subVersion": "0",
+            "expressionType": language,
+        }
+        # Apache looks for expired holds only every five seconds.
+        response, from_master = await self._call_queue(
+            queue, RequestCode.PULL_MESSAGE, fields, source, _PULL_CODES, hold and hold + 5
+        )
+        answer = response.fields
+        with understanding("the answer to a pull"):
+            return Pulled(
+                PullStatus(response.code),
+                int(answer["nextBeginOffset"]),
+                int(answer["minOffset"]),
+                int(answer["maxOffset"]),
+                response.body,
+                from_master,
+            )
+
+    async def send(
+        self,
+        queue: Queue,
+        body: bytes,
+        properties: bytes = b"",
+        *,
+        batch: bool = False,
+        sys_flag: int = 0,
+        group: str = DEFAULT_PRODUCER_GROUP,
+    ) -> Stored:
+        """Send once to the queue's master: a body with encoded properties, or an encoded batch.
+
+        Raises unless the status is SEND_OK.
+        """
+        _, (address,) = await self._addresses(queue.topic, queue.broker, "master")
+        request = send_request(group, queue, body, properties, sys_flag=sys_flag, batch=batch)
+        try:
+            stored = Stored(address, queue, await self.exchange(address, request))
+        except ClientError:
+            self.nameservers.doubt(queue.topic)
+            raise
+        stored.receipt(stored.fields.get("transactionId", ""))
+        return stored
