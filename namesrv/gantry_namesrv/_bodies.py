@@ -12,6 +12,7 @@ from gantry_protocol.errors import MalformedData, quoted
 from gantry_protocol.frames import INT32_MAX, INT64_MAX, MAX_FRAME_BYTES
 
 MAX_NAME_LENGTH = 512
+_ZLIB_MARK = b"\x78"
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH)]
 _Count = Annotated[int, Field(ge=0, le=INT32_MAX)]
@@ -51,6 +52,7 @@ class QueueMapping(Body):
 
     bname: Name
     curr_id_map: dict[_Count, _Count] = {}
+    dirty: bool = False
     epoch: _Long = 0
     scope: Name | None = None
     topic: Name
@@ -74,10 +76,11 @@ def decode(model: type[_B], body: bytes) -> _B:
     return _validated(model, fastjson.loads(body))
 
 
-def decode_registration(body: bytes, compressed: bool) -> TopicTable:
+def decode_registration(body: bytes) -> TopicTable:
     if not body:
         return TopicTable()
-    if not compressed:
+    # The header's own flag is no guide: 5.x brokers leave it false on a compressed body.
+    if not body.startswith(_ZLIB_MARK):
         return decode(_Registration, body).topic_config_serialize_wrapper
     try:
         table = _inflated_table(body)

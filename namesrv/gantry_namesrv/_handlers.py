@@ -73,9 +73,17 @@ class Handlers:
     # From brokers
 
     def _register_broker(self, connection: Connection, request: Command) -> Command:
+        try:
+            return self._register(connection, request)
+        except (MalformedData, RequestError) as error:
+            # Whoever misses a route looks here first, and Apache's broker still reports success.
+            _log.warning("Refused the registration from %s. %s", connection.peer, error)
+            raise
+
+    def _register(self, connection: Connection, request: Command) -> Command:
         if int_field(request, "bodyCrc32", 0) not in (0, zlib.crc32(request.body) & INT32_MAX):
             raise MalformedData("Nothing was registered: the body does not match bodyCrc32.")
-        table = _bodies.decode_registration(request.body, bool_field(request, "compressed"))
+        table = _bodies.decode_registration(request.body)
         knows_mode = "enableActingMaster" in request.fields
         timeout_ms = int_field(request, "heartbeatTimeoutMillis", _BROKER_TIMEOUT_MS, low=1)
         member = Member(

@@ -152,15 +152,16 @@ async def test_routes_can_wait_for_brokers_after_a_start(start, peer_of):
         ({"topics": {"x": {}, "y": {"perm": "many"}}}, "y.perm"),
         ({"bodyCrc32": 0, "body": b"{"}, "malformed"),
         ({"bodyCrc32": 0, "body": b"[]"}, "its top"),
-        ({"compressed": True}, "unreadable"),
-        ({"compressed": True, "bodyCrc32": 0, "body": zlib.compress(b"\xff" * 8)}, "ends early"),
-        ({"compressed": True, "bodyCrc32": 0, "body": zlib.compress(bytes(2**25))}, "inflates"),
+        ({"bodyCrc32": 0, "body": b"xyz"}, "unreadable"),
+        ({"bodyCrc32": 0, "body": zlib.compress(b"\xff" * 8)}, "ends early"),
+        ({"bodyCrc32": 0, "body": zlib.compress(bytes(2**25))}, "inflates"),
     ],
 )
-async def test_a_bad_registration_is_refused_and_changes_nothing(peer, change, cause):
+async def test_a_bad_registration_is_refused_and_changes_nothing(peer, caplog, change, cause):
     response = await peer.register(**change)
     assert response.code == 1
     assert cause in response.remark
+    assert response.remark in caplog.text
     assert (await peer.read(106))["brokerAddrTable"] == {}
 
 
