@@ -59,6 +59,8 @@ def read(field: FieldInfo, text: str) -> object:
         raise ValueError("it is not UTF-8 text; save the file as UTF-8")
     if _CONTROL.search(text):
         raise ValueError(r"it holds a control character; write a backslash as \\")
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'":
+        raise ValueError("write it without quotes")
     choices = _choices(field)
     for spelling, value in choices.items():
         if spelling.casefold() == text.casefold():

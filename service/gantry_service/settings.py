@@ -151,6 +151,9 @@ def load(
     # Logged last, so that a start that fails says one thing.
     for reason, keys in without_effect.items():
         _log.info("Accepted without effect (%s): %s", reason, ", ".join(keys))
+    for key, (value, origin) in given.items():
+        if key in fields and re.search(r"\s#", value):
+            _log.warning("%s: the # and what follows are part of %s, not a comment", origin, key)
     for key in unknown:
         nearest = _nearest(key, known, cutoff=0.6)
         hint = f"; did you mean {nearest}?" if nearest else ""
@@ -175,6 +178,8 @@ def _from_file(path: Path) -> dict[str, _Given]:
         entries = properties.entries(data)
     except properties.PropertiesError as error:
         raise SettingError(f"{name} {error}.") from None
+    if not entries:
+        _log.warning("%s holds no settings", name)
     given: dict[str, _Given] = {}
     for key, value, line in entries:
         origin = f"{name} line {line}"

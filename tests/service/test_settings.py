@@ -96,6 +96,7 @@ def test_values_are_read_in_any_case_and_written_as_java_does(read):
         ("traceOn=true # on", "use true or false; a comment needs a line of its own"),
         ("brokerIP1=10.0.0.1:10911", "use an IP address or a host name, without a port"),
         ("brokerName=a b", "use one word"),
+        ('storePathRootDir="/data"', "write it without quotes"),
         ("storePathRootDir=", "give a path, or leave the setting out"),
         (r"storePathRootDir=D:\rocketmq", r"it holds a control character; write a backslash as \\"),
     ],
@@ -154,6 +155,15 @@ def test_no_key_is_dropped_in_silence(read, caplog):
         "Accepted without effect (JVM): sendThreads, pullThreads",
         "broker.conf line 3: unknown setting brokerIp1 is ignored; did you mean brokerIP1?",
         "broker.conf line 4: unknown setting zzz is ignored",
+    ]
+
+
+def test_likely_mistakes_that_are_legal_get_a_warning(read, caplog):
+    read("")
+    assert read("storePathRootDir=/data # big disk").store_path_root_dir.name == "data # big disk"
+    assert caplog.messages == [
+        "broker.conf holds no settings",
+        "broker.conf line 1: the # and what follows are part of storePathRootDir, not a comment",
     ]
 
 
