@@ -1,0 +1,1 @@
+"""Benchmarks: Gantry beside its peers in one run, as ratios. Run `python -m bench --help`."""

@@ -1,0 +1,82 @@
+"""Timers, transactions and SQL92 filters, beside Apache's broker."""
+
+import math
+import time
+
+from bench.brokers import Broker
+from bench.errors import BenchError
+from bench.harness import Run
+from bench.load import Outcome, Pulls, Sends
+from bench.rows import APACHE, GANTRY, Row
+from bench.workloads import warm_up
+
+ROWS = (
+    Row("timer-send", "Timers accepted, 1 KiB", "/s", 1),
+    Row("timer-fire", "Timers delivered, all due at one instant", "/s", 1),
+    Row("transactions", "Transactions sent, committed and delivered", "/s", 1),
+    Row("sql92", "Messages scanned by an SQL92 filter that passes a tenth", "/s", 1),
+)
+
+_ONE_IN_TEN = 910
+# Commits are one-way, so only delivery can slow their sender. Apache drops them past 100,000.
+_MAX_UNDELIVERED = 20_000
+
+
+def measure(run: Run) -> None:
+    for kind in run.peers(APACHE, GANTRY):
+        with run.broker(kind, {"enablePropertyFilter": True}) as broker:
+            _warm_up(run, broker)
+            if run.wants("timer-send", "timer-fire"):
+                _timers(run, broker)
+            if run.wants("transactions"):
+                outcome = _transact(run, broker, run.seconds(8))
+                run.record("transactions", kind, outcome.receive_rate, outcome)
+            if run.wants("sql92"):
+                scanned, outcome = _filter(run, broker, run.seconds(12))
+                run.record("sql92", kind, scanned / outcome.receiving_seconds, outcome)
+
+
+def _warm_up(run: Run, broker: Broker) -> None:
+    def step(seconds: float) -> None:
+        if run.wants("timer-send", "timer-fire"):
+            load = broker.load("warm")
+            load.send(Sends(run.count(50_000), seconds / 3, delay_ms=1500))
+            load.drain()
+        if run.wants("transactions"):
+            _transact(run, broker, seconds / 3)
+        if run.wants("sql92"):
+            _filter(run, broker, seconds / 3)
+
+    warm_up(run, broker, step)
+
+
+def _timers(run: Run, broker: Broker) -> None:
+    load = broker.load("timers")
+    run.settle()
+    # Apache indexes timers after it has answered, and gets time for that. It keeps them by the
+    # second and fires each second as it ends, so they are due just then.
+    seconds = run.seconds(5)
+    due_ms = math.ceil(time.time() + 1 + 3 * seconds) * 1000 - 1
+    sent = load.send(Sends(run.count(400_000), seconds, deliver_at_ms=due_ms))
+    fired = load.drain()
+    early_ms = due_ms - fired.first_received_ns / 1e6
+    if broker.kind == GANTRY and early_ms > 0:
+        raise BenchError(f"A timer was delivered {early_ms:.1f} ms early.")
+    firing_ns = fired.last_received_ns - min(due_ms * 1_000_000, fired.first_received_ns)
+    run.record("timer-send", broker.kind, sent.send_rate, sent)
+    run.record("timer-fire", broker.kind, fired.received * 1e9 / max(firing_ns, 1), fired)
+
+
+def _transact(run: Run, broker: Broker, seconds: float) -> Outcome:
+    load = broker.load("transactions")
+    run.settle()
+    sends = Sends(run.count(600_000), seconds, transactional=True, max_undelivered=_MAX_UNDELIVERED)
+    return load.run(sends, Pulls())
+
+
+def _filter(run: Run, broker: Broker, fill_seconds: float) -> tuple[int, Outcome]:
+    load = broker.load("sql92")
+    sent = load.send(Sends(run.count(600_000), fill_seconds, filterable=True))
+    load.wait_until_indexed(load.acknowledged, sent.last_number)
+    run.settle()
+    return load.acknowledged, load.drain(Pulls(min_amount=_ONE_IN_TEN))

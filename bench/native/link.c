@@ -1,0 +1,155 @@
+#include "link.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <netinet/tcp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+enum { READ_BYTES = 256 * 1024, MAX_FRAME_BYTES = 16 * 1024 * 1024 };
+
+void fail(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+    exit(1);
+}
+
+void *allocate(size_t count, size_t size) {
+    void *memory = calloc(count ? count : 1, size);
+    if (!memory) fail("Out of memory.");
+    return memory;
+}
+
+uint32_t read_u32(const char *at) {
+    uint32_t value;
+    memcpy(&value, at, 4);
+    return ntohl(value);
+}
+
+void write_u32(char *at, uint32_t value) {
+    value = htonl(value);
+    memcpy(at, &value, 4);
+}
+
+static void reserve(Buffer *buffer, size_t size) {
+    if (buffer->size + size <= buffer->capacity) return;
+    buffer->capacity = 2 * (buffer->size + size);
+    buffer->data = realloc(buffer->data, buffer->capacity);
+    if (!buffer->data) fail("Out of memory.");
+}
+
+char *buffer_extend(Buffer *buffer, size_t size) {
+    reserve(buffer, size);
+    buffer->size += size;
+    return buffer->data + buffer->size - size;
+}
+
+static void watch(Link *link, int operation) {
+    struct epoll_event event = {EPOLLIN | (link->blocked ? EPOLLOUT : 0), {.ptr = link}};
+    if (epoll_ctl(link->poller, operation, link->socket, &event)) fail("epoll_ctl: %m");
+}
+
+void link_open(Link *link, int socket, int poller) {
+    *link = (Link){.socket = socket, .poller = poller};
+    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    fcntl(socket, F_SETFL, O_NONBLOCK);
+    watch(link, EPOLL_CTL_ADD);
+}
+
+void link_connect(Link *link, int port, int poller) {
+    struct sockaddr_in address = {
+        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    int descriptor = socket(AF_INET, SOCK_STREAM, 0);
+    if (connect(descriptor, (struct sockaddr *)&address, sizeof address))
+        fail("Cannot connect to 127.0.0.1:%d: %m", port);
+    link_open(link, descriptor, poller);
+}
+
+void link_close(Link *link) {
+    close(link->socket);
+    free(link->in.data);
+    free(link->out.data);
+}
+
+bool link_read(Link *link) {
+    Buffer *in = &link->in;
+    if (link->taken) {
+        in->size -= link->taken;
+        memmove(in->data, in->data + link->taken, in->size);
+        link->taken = 0;
+    }
+    reserve(in, READ_BYTES);
+    ssize_t count = read(link->socket, in->data + in->size, READ_BYTES);
+    if (count < 0) return errno == EAGAIN || errno == EINTR;
+    in->size += count;
+    return count > 0;
+}
+
+bool link_next_frame(Link *link, Frame *frame) {
+    size_t available = link->in.size - link->taken;
+    if (available < 8) return false;
+    const char *start = link->in.data + link->taken;
+    size_t size = read_u32(start), header_size = read_u32(start + 4);
+    // A binary header fails here too: its encoding is the top byte of its length.
+    if (size > MAX_FRAME_BYTES || header_size + 4 > size)
+        fail("The peer sent something other than a frame with a JSON header.");
+    if (available < 4 + size) return false;
+    *frame = (Frame){start + 8, start + 8 + header_size, header_size, size - 4 - header_size};
+    link->taken += 4 + size;
+    return true;
+}
+
+void link_put_frame(Link *link, const char *header, const char *body) {
+    size_t header_size = strlen(header), body_size = strlen(body);
+    char *at = buffer_extend(&link->out, 8 + header_size + body_size);
+    write_u32(at, 4 + header_size + body_size);
+    write_u32(at + 4, header_size);
+    memcpy(mempcpy(at + 8, header, header_size), body, body_size);
+}
+
+void link_flush(Link *link) {
+    Buffer *out = &link->out;
+    if (!out->size) return;
+    ssize_t count =
+        send(link->socket, out->data + link->written, out->size - link->written, MSG_NOSIGNAL);
+    // Any other error also ends the next read, where it is handled.
+    if (count > 0) link->written += count;
+    bool blocked = link->written < out->size;
+    if (link->written >= out->size / 2) {
+        out->size -= link->written;
+        memmove(out->data, out->data + link->written, out->size);
+        link->written = 0;
+    }
+    if (blocked != link->blocked) {
+        link->blocked = blocked;
+        watch(link, EPOLL_CTL_MOD);
+    }
+}
+
+const char *header_field(const Frame *frame, const char *name) {
+    const char *end = frame->header + frame->header_size;
+    size_t size = strlen(name);
+    // The name's first letter is rarer than its quote, and memmem is slow to set up.
+    for (const char *at = frame->header + 1; at + size <= end; at++) {
+        at = memchr(at, name[1], end - size + 1 - at);
+        if (!at) break;
+        if (!memcmp(at - 1, name, size)) return at - 1 + size;
+    }
+    return NULL;
+}
+
+int64_t header_number(const Frame *frame, const char *name) {
+    const char *at = header_field(frame, name), *end = frame->header + frame->header_size;
+    if (!at) fail("A header lacks %s %.*s", name, (int)frame->header_size, frame->header);
+    int64_t value = 0;
+    for (at += *at == '"'; at < end && *at >= '0' && *at <= '9'; at++)
+        value = value * 10 + (*at - '0');
+    return value;
+}

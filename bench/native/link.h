@@ -1,0 +1,43 @@
+// Buffered loopback connections that carry RocketMQ's frames, for the generator and the floor.
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct {
+    char *data;
+    size_t size, capacity;
+} Buffer;
+
+typedef struct {
+    int socket, poller;
+    bool blocked;  // The socket is full, and the poller watches for room.
+    Buffer in, out;
+    size_t taken, written;  // How much of `in` was split into frames, and of `out` sent.
+    int in_flight;
+} Link;
+
+typedef struct {
+    const char *header, *body;
+    size_t header_size, body_size;
+} Frame;
+
+_Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void *allocate(size_t count, size_t size);
+
+char *buffer_extend(Buffer *buffer, size_t size);  // Returns where the new bytes go.
+
+void link_open(Link *link, int socket, int poller);
+void link_connect(Link *link, int port, int poller);
+void link_close(Link *link);
+bool link_read(Link *link);  // False once the peer has closed. Earlier frames become invalid.
+bool link_next_frame(Link *link, Frame *frame);
+void link_put_frame(Link *link, const char *header, const char *body);
+void link_flush(Link *link);
+
+uint32_t read_u32(const char *at);
+void write_u32(char *at, uint32_t value);
+
+// What follows `name` (a literal such as "\"code\":") in a compact JSON header, or NULL.
+const char *header_field(const Frame *frame, const char *name);
+int64_t header_number(const Frame *frame, const char *name);

@@ -1,0 +1,58 @@
+// The load generator's parts: a sender and a puller on one thread, and the ledger between them.
+//
+// Every message has a number. Its body is that number, the time when it was due, and random
+// bytes that the number selects. The ledger is a file with one bit for each number that got
+// SEND_OK, so that a later run can tell exactly which of them a broker fails to return.
+#pragma once
+#include "link.h"
+
+#define MILLISECOND INT64_C(1000000)
+#define SECOND (1000 * MILLISECOND)
+#define NEVER INT64_MAX
+#define MAX_MESSAGES INT64_C(1000000000)  // So that every opaque has ten digits.
+#define MAX_BODY_BYTES (8 * 1024 * 1024)
+
+// How Java ends every header, as a format that takes the opaque.
+#define HEADER_END                               \
+    "\"language\":\"JAVA\",\"opaque\":%" PRId64 \
+    ",\"serializeTypeCurrentRPC\":\"JSON\",\"version\":513}"
+
+typedef struct {
+    int64_t number, due;
+} Stamp;
+
+typedef struct {
+    int64_t issued;
+    uint8_t acknowledged[MAX_MESSAGES / 8];
+} Ledger;
+
+// Arguments are NAME=VALUE. bench/load.py passes them all and says what they mean.
+const char *text_option(const char *name);
+int64_t option(const char *name);
+
+int64_t now(void);  // Nanoseconds since the epoch, on a clock that never steps.
+uint64_t scramble(uint64_t number);
+const char *random_bytes(int64_t number);
+int amount_of(int64_t number);  // A property from 100 to 999, for filters to select by.
+void report(const char *name, int64_t value);
+
+static inline bool has_bit(const uint8_t *bits, int64_t n) { return bits[n / 8] >> n % 8 & 1; }
+static inline void set_bit(uint8_t *bits, int64_t n) { bits[n / 8] |= 1 << n % 8; }
+
+extern Ledger *ledger;
+extern int64_t last_progress;
+
+// A step queues what is due and returns when it next wants to run, answers aside.
+void sender_start(int poller, int64_t start);
+int64_t sender_step(int64_t time);
+bool sender_owns(const Link *link);
+void sender_take(Link *link, const Frame *reply, int64_t time);
+bool sender_done(void);
+void sender_report(void);
+
+void puller_start(int poller);
+int64_t puller_step(int64_t time);
+void puller_take(Link *link, const Frame *reply, int64_t time);
+void puller_expect(int64_t number);
+int64_t puller_missing(void);
+void puller_report(void);

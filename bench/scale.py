@@ -1,0 +1,88 @@
+"""A store that holds 100 million small messages, beside the same broker when it was empty."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from bench.brokers import Broker, timed_start
+from bench.harness import Run
+from bench.load import Load, Pulls, Sends
+from bench.rows import APACHE, GANTRY, Row
+from bench.usage import memory_mib
+from bench.workloads import fill_in_steps, latency, primed, warm_up_plain
+
+_EMPTY, _UNDISTURBED = "empty", "undisturbed"
+
+ROWS = (
+    Row("scale-send", "Sends, 64 B, onto 100 million messages", "/s", 0.8, rival=_EMPTY),
+    Row("scale-memory", "Private memory, the most that was sampled", "MiB", at_most=200),
+    Row("scale-recovery", "Start after a kill", "s", at_most=5),
+    Row(
+        "scale-cold-reader",
+        "Send to long poll, p99, while a consumer reads cold data",
+        "ms",
+        0.5,
+        rival=_UNDISTURBED,
+        lower_is_better=True,
+    ),
+)
+
+_MESSAGES = 100_000_000
+_BODY_BYTES = 64
+# For each message, some 330 bytes of log, a queue entry and up to three entries of the key index.
+_GIGABYTES = 46
+_ROUNDS = 3
+
+
+def measure(run: Run) -> None:
+    # The columns compare one broker with itself, so there is room for only one.
+    for kind in run.peers(GANTRY, on_request=[APACHE])[:1]:
+        with run.broker(kind, gigabytes=_GIGABYTES) as broker:
+            _measure(run, broker)
+
+
+def _measure(run: Run, broker: Broker) -> None:
+    cluster, kind = broker.own_cluster, broker.kind
+    warm_up_plain(run, broker)
+    load = primed(broker, "scale")
+    _send_rate(run, load, _EMPTY)
+    fill_in_steps(run, load, run.count(_MESSAGES), Sends(0, 0, _BODY_BYTES))
+    _send_rate(run, load, kind)
+    memory = memory_mib(broker.pid)
+
+    cluster.broker.kill()
+    run.record("scale-recovery", kind, timed_start(cluster))
+    warm_up_plain(run, broker)
+    for _ in range(_ROUNDS):
+        _latency_beside_cold_reader(run, broker, load)
+        memory = max(memory, memory_mib(broker.pid))
+
+    run.say(f"Reading all {load.acknowledged:,} messages back")
+    run.say(str(load.drain()))
+    run.record("scale-memory", kind, max(memory, memory_mib(broker.pid)))
+
+
+def _send_rate(run: Run, load: Load, column: str) -> None:
+    for _ in range(_ROUNDS):
+        run.settle()
+        sent = load.send(Sends(run.count(1_500_000), run.seconds(8), _BODY_BYTES))
+        run.record("scale-send", column, sent.send_rate, sent)
+
+
+def _latency_beside_cold_reader(run: Run, broker: Broker, old: Load) -> None:
+    seconds = run.seconds(10)
+    calm, disturbed = primed(broker, "calm"), primed(broker, "disturbed")
+    run.settle()
+    _evict(broker.own_cluster.store)
+    run.record("scale-cold-reader", _UNDISTURBED, latency(calm, seconds).p99_latency_ns / 1e6)
+    with ThreadPoolExecutor(1) as pool:
+        reader = pool.submit(old.drain, Pulls(pull_connections=1, for_seconds=seconds + 1))
+        p99_ms = latency(disturbed, seconds).p99_latency_ns / 1e6
+    run.record("scale-cold-reader", broker.kind, p99_ms, f"the reader: {reader.result()}")
+
+
+def _evict(store: Path) -> None:
+    """Drop all but the newest log segments from the page cache, where nothing has them mapped."""
+    for segment in sorted((store / "commitlog").glob("[0-9]" * 20))[:-2]:
+        with segment.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -1,0 +1,86 @@
+"""The generator's counts are checked against what a real broker holds."""
+
+import shutil
+
+import pytest
+
+from bench import brokers
+from bench.errors import BenchError
+from bench.load import Load, Pulls, Sends
+from testbed import wait_until, wire
+
+
+@pytest.fixture
+def load(cluster, tmp_path):
+    load = Load(cluster.broker_address, tmp_path, "load", queues=8)
+    load.create_topics()
+    return load
+
+
+def test_only_acknowledged_sends_count(cluster, load):
+    cluster.create_topic(load.topic, 2)  # Six of the eight queues are now refused.
+    sent = load.send(Sends(800, 60))
+    assert (sent.acknowledged, sent.refused) == (200, 600)
+    assert '"code":0' not in sent.first_refusal
+    assert '"remark"' in sent.first_refusal
+
+    cluster.create_topic(load.topic, 8)
+    load.wait_until_indexed(200, sent.last_number)
+    assert load.queued() == 200
+    assert load.drain().received == 200
+
+
+def test_a_drain_counts_the_messages_that_a_broker_lost(new_cluster, tmp_path):
+    cluster = new_cluster()
+    load = Load(cluster.broker_address, tmp_path, "load")
+    load.create_topics()
+    load.fill(100)
+    assert load.drain().received == 100
+    cluster.broker.stop()
+    shutil.copytree(cluster.store, tmp_path / "before")
+    cluster.broker.start()
+    load.fill(7)
+    cluster.broker.kill()
+    shutil.rmtree(cluster.store)
+    shutil.move(tmp_path / "before", cluster.store)
+    cluster.broker.start()
+
+    def names_the_loss():
+        with pytest.raises(BenchError, match="did not come back") as caught:
+            load.drain(patience=0.5)
+        return str(caught.value).startswith("7 ")  # More, if the broker was slow.
+
+    wait_until(names_the_loss, "a drain to miss exactly the last seven")
+
+
+def test_a_drain_notices_a_changed_body(cluster, load):
+    load.fill(1, body_bytes=64)
+    number_zero_with_other_bytes = bytes(64)
+    fields = {"a": "test", "b": load.topic, "c": "TBW102", "d": 4, "e": 1, "f": 0, "g": 1, "h": 0}
+    assert wire.call(cluster.broker_address, 310, fields, number_zero_with_other_bytes).code == 0
+    load.fill(1, body_bytes=64)  # Behind it in the same queue.
+    with pytest.raises(BenchError, match="1 messages were damaged"):
+        load.drain()
+
+
+@pytest.mark.parametrize(
+    "sends",
+    [Sends(50, 60, rate=500), Sends(50, 60, transactional=True), Sends(50, 60, delay_ms=1100)],
+    ids=["scheduled", "transactions", "timers"],
+)
+def test_long_polls_receive_what_is_sent_meanwhile(load, sends):
+    outcome = load.run(sends, Pulls(hold=True))
+    assert outcome.acknowledged == outcome.received == load.queued() == 50
+    assert outcome.min_latency_ns <= outcome.p50_latency_ns <= outcome.p99_latency_ns
+    assert outcome.p99_latency_ns == outcome.max_latency_ns  # Rank 50 of 50.
+
+
+def test_a_filtered_drain_expects_only_what_matches(load):
+    load.send(Sends(1000, 60, filterable=True))
+    assert 50 < load.drain(Pulls(min_amount=910)).received < 150
+
+
+def test_the_floor_appends_every_body(tmp_path):
+    with brokers.floor(tmp_path) as floor:
+        Load(floor.address, tmp_path, "floor").fill(1000, body_bytes=100)
+    assert (tmp_path / "log").stat().st_size == 1000 * (8 + 100)
