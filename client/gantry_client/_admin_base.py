@@ -1,0 +1,109 @@
+"""What all of the admin's calls share: the connection, and asking many brokers at once."""
+
+import asyncio
+from collections.abc import Awaitable, Iterable
+from datetime import datetime
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from gantry_client import _checks
+from gantry_client._binding import PerLoop
+from gantry_client._values import Queue
+from gantry_client.errors import BrokerUnreachable, InvalidArgument
+from gantry_client.lowlevel import DEFAULT_TIMEOUT_SECONDS, BrokerGroup, Client, understanding
+from gantry_protocol import fastjson
+from gantry_protocol.errors import quoted
+
+T = TypeVar("T")
+Position: TypeAlias = Literal["earliest", "latest"] | datetime
+
+MAX_CALLS_AT_ONCE = 16
+
+
+async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
+    """Return the results in order. After a failure no new call starts, and none is abandoned."""
+    results: dict[int, T] = {}
+    failures: list[Exception] = []
+    waiting = enumerate(calls)
+
+    async def work() -> None:
+        while not failures and (item := next(waiting, None)):
+            try:
+                results[item[0]] = await item[1]
+            except Exception as error:
+                failures.append(error)
+
+    await asyncio.gather(*(work() for _ in range(MAX_CALLS_AT_ONCE)))
+    if failures:
+        raise failures[0]
+    return [results[index] for index in range(len(results))]
+
+
+def milliseconds(moment: datetime) -> int:
+    if not isinstance(moment, datetime):
+        raise InvalidArgument(f"A time is a datetime, not {quoted(moment)}.")
+    return max(round(moment.timestamp() * 1000), 0)
+
+
+def position_timestamp(position: Position) -> int:
+    """Return a position as brokers take it: a time, with -1 for the end."""
+    if isinstance(position, datetime):
+        return milliseconds(position)
+    if position not in ("earliest", "latest"):
+        raise InvalidArgument(
+            f'A position is "earliest", "latest" or a datetime, not {quoted(position)}.'
+        )
+    return 0 if position == "earliest" else -1
+
+
+def masters(brokers: Iterable[BrokerGroup]) -> list[str]:
+    """Return every master's address. A change that reached only some would come undone."""
+    addresses = []
+    for broker in brokers:
+        if broker.master is None:
+            raise BrokerUnreachable(
+                f"Broker {broker.name!r} has no master, so nothing was changed. Start its master."
+            )
+        addresses.append(broker.master)
+    return addresses
+
+
+def by_queue(table: Any) -> list[tuple[Queue, Any]]:
+    return [(Queue(key.topic, key.broker_name, key.queue_id), table[key]) for key in table]
+
+
+class AdminBase:
+    def __init__(
+        self,
+        nameservers: str | Iterable[str] | None = None,
+        *,
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+    ) -> None:
+        addresses = _checks.nameserver_list(nameservers)
+        _checks.seconds("timeout", timeout)
+        self._holder = PerLoop(lambda: Client(addresses, timeout=timeout))
+
+    @property
+    def _client(self) -> Client:
+        return self._holder.get()
+
+    async def _ask(self, broker: BrokerGroup, code: int, *empty_on: int, **fields: Any) -> Any:
+        """Return the JSON answer of the master or else a slave; {} for a code in `empty_on`."""
+        address = broker.master or next(iter(broker.slaves), None)
+        if address is None:
+            raise BrokerUnreachable(f"No server of broker {broker.name!r} is registered.")
+        response = await self._client.call(address, code, fields, accept=empty_on)
+        with understanding(f"the answer of {address}"):
+            return {} if response.code else fastjson.loads(response.body)
+
+    async def _brokers_of(self, topic: str) -> list[BrokerGroup]:
+        return list((await self._client.nameservers.refresh(topic)).brokers.values())
+
+    async def _brokers_in(self, cluster: str | None) -> list[BrokerGroup]:
+        """Return the brokers on which to create something. Never guesses among clusters."""
+        brokers = await self._client.nameservers.brokers()
+        clusters = sorted({broker.cluster for broker in brokers})
+        if not clusters:
+            raise BrokerUnreachable("No broker is registered with the name server. Start one.")
+        if cluster not in clusters and (cluster is not None or len(clusters) > 1):
+            raise InvalidArgument(f"Name one of the clusters {', '.join(map(quoted, clusters))}.")
+        return [broker for broker in brokers if cluster in (None, broker.cluster)]

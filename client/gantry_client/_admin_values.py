@@ -1,0 +1,76 @@
+"""What the admin reports. Times are milliseconds since the epoch, or None if unknown."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gantry_client._message import Message
+from gantry_client._values import Queue
+
+
+@dataclass(frozen=True)
+class BrokerState:
+    """One registered broker process."""
+
+    cluster: str
+    name: str
+    #: 0 is the master.
+    broker_id: int
+    address: str
+    #: Its figures under Apache's names, such as `putTps`. Empty if there is an error.
+    statistics: Mapping[str, str]
+    #: Why it did not answer.
+    error: str | None
+
+
+@dataclass(frozen=True)
+class QueueState:
+    queue: Queue
+    min_offset: int
+    #: The offset that the next message will get.
+    max_offset: int
+    last_store_timestamp: int | None
+    readable: bool
+    writable: bool
+
+    @property
+    def messages(self) -> int:
+        return self.max_offset - self.min_offset
+
+
+@dataclass(frozen=True)
+class QueueLag:
+    queue: Queue
+    #: The group's next offset, as last committed.
+    offset: int
+    max_offset: int
+    #: When the last message that the group has consumed was stored.
+    last_store_timestamp: int | None
+
+    @property
+    def lag(self) -> int:
+        return max(self.max_offset - self.offset, 0)
+
+
+@dataclass(frozen=True)
+class OffsetChange:
+    queue: Queue
+    #: None if the group had no offset in the queue.
+    before: int | None
+    after: int
+
+
+@dataclass(frozen=True)
+class Member:
+    """One connected consumer of a group."""
+
+    client_id: str
+    address: str
+    language: str
+
+
+@dataclass(frozen=True)
+class Page:
+    """One read from a queue. A filter may leave it empty although `next_offset` has moved."""
+
+    messages: list[Message]
+    next_offset: int

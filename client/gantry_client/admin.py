@@ -1,0 +1,93 @@
+"""The blocking admin, and the values that both admins return."""
+
+import functools
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from gantry_client import _bridge, _checks
+from gantry_client._admin_aio import Admin as _Async
+from gantry_client._admin_messages import MAX_MATCHES_PER_BROKER
+from gantry_client._admin_values import (
+    BrokerState,
+    Member,
+    OffsetChange,
+    Page,
+    QueueLag,
+    QueueState,
+)
+from gantry_client.lowlevel import DEFAULT_TIMEOUT_SECONDS
+
+__all__ = [
+    "MAX_MATCHES_PER_BROKER",
+    "Admin",
+    "BrokerState",
+    "Member",
+    "OffsetChange",
+    "Page",
+    "QueueLag",
+    "QueueState",
+]
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def _blocking(
+    method: Callable[Concatenate[_Async, _P], Coroutine[Any, Any, _T]],
+) -> Callable[Concatenate["Admin", _P], _T]:
+    def call(self: "Admin", /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        return _bridge.run(method(self._holder.get(), *args, **kwargs))
+
+    functools.update_wrapper(call, method)
+    return call
+
+
+class Admin:
+    """Inspects and changes topics, groups and offsets, and looks messages up. Thread-safe.
+
+    `nameservers` defaults to NAMESRV_ADDR. `timeout` bounds each request to a server, in seconds.
+    """
+
+    def __init__(
+        self,
+        nameservers: str | Iterable[str] | None = None,
+        *,
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+    ) -> None:
+        addresses = _checks.nameserver_list(nameservers)
+        _checks.seconds("timeout", timeout)
+        self._holder = _bridge.PerProcess(lambda: _Async(addresses, timeout=timeout))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._holder.close()
+
+    brokers = _blocking(_Async.brokers)
+
+    topics = _blocking(_Async.topics)
+    queues = _blocking(_Async.queues)
+    offsets_at = _blocking(_Async.offsets_at)
+    create_topic = _blocking(_Async.create_topic)
+    update_topic = _blocking(_Async.update_topic)
+    delete_topic = _blocking(_Async.delete_topic)
+
+    groups = _blocking(_Async.groups)
+    create_group = _blocking(_Async.create_group)
+    delete_group = _blocking(_Async.delete_group)
+    members = _blocking(_Async.members)
+    lag = _blocking(_Async.lag)
+    reset_offsets = _blocking(_Async.reset_offsets)
+    set_offset = _blocking(_Async.set_offset)
+
+    read = _blocking(_Async.read)
+    find_by_key = _blocking(_Async.find_by_key)
+    find_by_id = _blocking(_Async.find_by_id)
+    redeliver = _blocking(_Async.redeliver)
+    dead_letter_count = _blocking(_Async.dead_letter_count)
+    dead_letters = _blocking(_Async.dead_letters)
+    replay_dead_letters = _blocking(_Async.replay_dead_letters)
