@@ -7,7 +7,14 @@ from pathlib import Path
 from testbed.programs import build_once, require, run
 
 # For short runs. A measurement must pass flags of its own: these switch the optimiser off.
-QUICK_JVM = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xmx1g")
+QUICK_JVM = (
+    "-XX:TieredStopAtLevel=1",
+    "-XX:+UseSerialGC",
+    "-XX:-UsePerfData",
+    "-Xmx1g",
+    # Apache's servers would spend most of their start on making RSA keys for a test certificate.
+    "-Dtls.server.mode=disabled",
+)
 
 _OPENED_PACKAGES = ("java.nio", "sun.nio.ch", "jdk.internal.ref", "jdk.internal.misc", "java.lang")
 _COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
