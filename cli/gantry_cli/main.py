@@ -25,6 +25,15 @@ _COMMANDS = {
     "dev": _Command("servers", "dev", "Run a name server and a broker, with no set-up."),
     "namesrv": _Command("servers", "namesrv", "Run a name server."),
     "broker": _Command("servers", "broker", "Run a broker."),
+    "produce": _Command("produce", "produce", "Send each line of input as a message."),
+    "consume": _Command("consume", "consume", "Print a topic's messages."),
+    "topic": _Command("topic", "app", "List, describe, create, update and delete topics."),
+    "group": _Command("group", "app", "See consumer groups and their lag; reset their offsets."),
+    "message": _Command("message", "app", "Find messages by key or id."),
+    "dlq": _Command("dlq", "app", "List and replay dead letters."),
+    "cluster": _Command("cluster", "cluster", "Show the brokers and whether they answer."),
+    "top": _Command("top", "top", "Watch rates and lag live."),
+    "pipeline": _Command("pipeline", "app", "Archive topics to Parquet with Spark."),
 }
 
 

@@ -1,0 +1,66 @@
+"""Lines of a file or pipe as message bodies, however an editor saved them."""
+
+import codecs
+import io
+from collections.abc import Iterator
+
+MAX_LINE_CHARACTERS = 16 * 1024 * 1024  # No frame holds more.
+
+# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
+_MARKS = (
+    (codecs.BOM_UTF8, "utf-8"),
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+
+# Input is decoded by the block. A lone surrogate marks the bad place, and fails only its own line.
+_MARK_UNDECODABLE = "gantry-mark-undecodable"
+codecs.register_error(_MARK_UNDECODABLE, lambda error: ("\udc80", getattr(error, "end", 0)))
+
+
+class BadLine(Exception):
+    def __init__(self, number: int, reason: str) -> None:
+        super().__init__(f"Line {number}: {reason}")
+        self.number = number
+
+
+def read_lines(source: io.BufferedReader, encoding: str = "utf-8") -> Iterator[tuple[int, bytes]]:
+    """Yield the number and the UTF-8 bytes of each line that is not blank, as it arrives.
+
+    A byte-order mark overrides `encoding`. Lines end with LF, CRLF or CR.
+    """
+    start = source.peek(4)
+    encoding = next((name for mark, name in _MARKS if start.startswith(mark)), encoding)
+    text = io.TextIOWrapper(source, encoding, _MARK_UNDECODABLE)
+    try:
+        number = 0
+        while line := text.readline(MAX_LINE_CHARACTERS + 1):
+            number += 1
+            line = line.removesuffix("\n")
+            if len(line) > MAX_LINE_CHARACTERS:
+                raise BadLine(number, f"it has over {MAX_LINE_CHARACTERS:,} characters. Split it.")
+            line = line.removeprefix("\ufeff")  # On any line: files may have been concatenated.
+            if line and not line.isspace():
+                yield number, _encoded(number, line, encoding)
+    finally:
+        if not source.closed:
+            text.detach()  # The source stays its owner's to close.
+
+
+def _encoded(number: int, line: str, encoding: str) -> bytes:
+    if "\0" in line:
+        raise BadLine(
+            number,
+            "it holds a NUL byte. For UTF-16 text pass --encoding utf-16-le; "
+            "for binary bodies use --envelopes with body_base64.",
+        )
+    try:
+        return line.encode()
+    except UnicodeEncodeError as error:
+        raise BadLine(
+            number,
+            f"character {error.start + 1} is not {encoding} text. "
+            "Name the input's encoding, as in --encoding gbk.",
+        ) from None

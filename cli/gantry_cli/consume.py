@@ -1,0 +1,144 @@
+"""`gantry consume`: messages in, lines out."""
+
+import heapq
+import itertools
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Annotated
+
+import typer
+
+from gantry_cli import _values
+from gantry_cli._messages import print_lines
+from gantry_cli._output import progress
+from gantry_cli._session import JsonLines, Nameserver, Topic, complete_group, connected
+from gantry_client import Admin, Consumer, Message, Queue, Sql
+
+__all__ = ["consume"]
+
+_BATCH_MESSAGES = 256
+# A scan holds one page of each queue, and these many messages in all.
+_SCAN_MESSAGES = 4096
+_POLL_SECONDS = 0.2
+
+
+def consume(
+    topic: Topic,
+    nameserver: Nameserver,
+    start: Annotated[
+        str, typer.Option("--from", metavar="WHERE", help=f"Start at {_values.POSITIONS}.")
+    ] = "earliest",
+    limit: Annotated[
+        int | None, typer.Option("--max", min=1, metavar="N", help="Stop after N messages.")
+    ] = None,
+    follow: Annotated[
+        bool,
+        typer.Option("--follow", "-f", help="Wait for new messages. --from latest implies it."),
+    ] = False,
+    idle: Annotated[
+        float | None,
+        typer.Option(
+            parser=_values.duration,
+            metavar="TIME",
+            help="Follow, but stop once nothing has come for this long.",
+        ),
+    ] = None,
+    tags: Annotated[
+        str | None,
+        typer.Option("--filter", "--tag", "-t", metavar="TAGS", help="Such as 'paid || refunded'."),
+    ] = None,
+    sql: Annotated[
+        str | None,
+        typer.Option(metavar="CONDITION", help="SQL92 on properties, such as 'amount > 100'."),
+    ] = None,
+    group: Annotated[
+        str | None,
+        typer.Option(
+            "--group",
+            "-g",
+            metavar="GROUP",
+            autocompletion=complete_group,
+            help="Join this group and move its offsets. --from applies where it has none.",
+        ),
+    ] = None,
+    as_json: JsonLines = False,
+) -> None:
+    """Print a topic's messages, one body a line, up to its present end.
+
+    Without --group this only looks: no offset moves.
+    """
+    position = _values.position(start, "--from")
+    if tags is not None and sql is not None:
+        raise typer.BadParameter("Give --filter or --sql. SQL92 can test tags: TAGS = 'paid'.")
+    expression = Sql(sql) if sql is not None else tags or "*"
+    follow = follow or idle is not None or position == "latest"
+    # On a terminal, the messages are their own progress.
+    wanted = not follow and not sys.stdout.isatty()
+    with connected(nameserver) as admin, progress("Reading", limit, wanted=wanted) as update:
+        printer = _Printer(limit, as_json, update)
+        if group is None and not follow:
+            messages = _scan(admin, topic, position, expression)
+            while batch := list(itertools.islice(messages, printer.room)):
+                printer.print(batch)
+            return
+        with Consumer(
+            nameserver, group=group, topics={topic: expression}, start=position
+        ) as consumer:
+            _poll(consumer, printer, follow, idle or math.inf)
+
+
+class _Printer:
+    def __init__(
+        self, limit: int | None, as_json: bool, update: Callable[[int, int], None]
+    ) -> None:
+        self._limit = limit or sys.maxsize
+        self._as_json = as_json
+        self._update = update
+        self._printed = 0
+
+    @property
+    def room(self) -> int:
+        return min(self._limit - self._printed, _BATCH_MESSAGES)
+
+    def print(self, messages: list[Message]) -> None:
+        print_lines(messages, self._as_json)
+        self._printed += len(messages)
+        self._update(self._printed, self._printed)
+
+
+def _scan(
+    admin: Admin, topic: str, start: _values.Position, expression: str | Sql
+) -> Iterator[Message]:
+    """Merge the queues into the order in which their messages were stored."""
+    offsets, ends = admin.offsets_at(topic, start), admin.offsets_at(topic, "latest")
+    page_messages = max(_SCAN_MESSAGES // max(len(offsets), 1), 1)
+
+    def read(queue: Queue, offset: int, end: int) -> Iterator[Message]:
+        while offset < end:
+            count = min(page_messages, end - offset)
+            page = admin.read(queue, offset, expression=expression, max_messages=count)
+            yield from (message for message in page.messages if message.offset < end)
+            if page.next_offset <= offset:
+                return
+            offset = page.next_offset
+
+    return heapq.merge(
+        *(read(queue, offset, ends.get(queue, 0)) for queue, offset in offsets.items()),
+        key=lambda message: (message.store_timestamp, message.offset_id),
+    )
+
+
+def _poll(consumer: Consumer, printer: _Printer, follow: bool, idle_seconds: float) -> None:
+    last_seen = time.monotonic()
+    while printer.room:
+        if batch := consumer.poll(timeout=_POLL_SECONDS, max_messages=printer.room):
+            printer.print(batch)
+            for message in batch:  # Only now: what a closed pipe did not take comes again.
+                consumer.ack(message)
+            last_seen = time.monotonic()
+            continue
+        at_end = not follow and not any(consumer.lag().values())
+        if at_end or time.monotonic() - last_seen >= idle_seconds:
+            return

@@ -1,0 +1,108 @@
+"""`gantry dlq`: the messages on which a group has given up."""
+
+import contextlib
+from typing import Annotated
+
+import typer
+
+from gantry_cli._messages import print_lines, print_summaries
+from gantry_cli._output import CommandError, note, print_json, print_rows, progress
+from gantry_cli._session import DryRun, Group, Json, Nameserver, complete_group, connected
+from gantry_cli._text import counted
+from gantry_client import Admin, ClientError, GroupNotFound
+from gantry_protocol.names import DLQ_PREFIX
+
+__all__ = ["app"]
+
+app = typer.Typer(help="List and replay dead letters: the messages on which a group has given up.")
+
+_REPLAY_STEP = 200
+
+
+@app.command("list")
+def list_dead_letters(
+    nameserver: Nameserver,
+    group: Annotated[
+        str | None, typer.Argument(metavar="[GROUP]", autocompletion=complete_group)
+    ] = None,
+    limit: Annotated[int, typer.Option("--max", min=1, metavar="N", help="Show only N.")] = 100,
+    as_json: Json = False,
+) -> None:
+    """List a group's dead letters that have not been replayed, or count every group's."""
+    with connected(nameserver) as admin:
+        if group is None:
+            print_rows(("group", "dead_letters"), _counts(admin), as_json)
+            return
+        messages = admin.dead_letters(group, limit=limit)
+        if as_json:
+            print_lines(messages, as_json=True)
+        else:
+            print_summaries(messages)
+        if len(messages) == limit and (total := admin.dead_letter_count(group)) > limit:
+            note(f"These are {limit:,} of {total:,}. --max shows more.")
+
+
+def _counts(admin: Admin) -> list[tuple[str, int]]:
+    rows = []
+    for topic in admin.topics(system=True):
+        if topic.startswith(DLQ_PREFIX):
+            group = topic.removeprefix(DLQ_PREFIX)
+            with contextlib.suppress(GroupNotFound):  # Deleted since it was listed.
+                rows.append((group, admin.dead_letter_count(group)))
+    return rows
+
+
+@app.command()
+def replay(
+    group: Group,
+    nameserver: Nameserver,
+    limit: Annotated[
+        int | None, typer.Option("--max", min=1, metavar="N", help="Only the first N.")
+    ] = None,
+    message_id: Annotated[
+        str | None,
+        typer.Option("--id", metavar="ID", help="Only this one, which stays in the list."),
+    ] = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Deliver dead letters again to their own group. Other groups do not see them."""
+    with connected(nameserver) as admin:
+        waiting = admin.dead_letter_count(group)
+        if message_id is not None:
+            count = _replay_one(admin, group, message_id, dry_run)
+        else:
+            count = min(waiting, limit or waiting)
+            count = count if dry_run else _replay(admin, group, count)
+        if as_json:
+            print_json({"group": group, "replayed": count, "dry_run": dry_run})
+        else:
+            verb = "Dry run: would replay" if dry_run else "Replayed"
+            note(f"{verb} {counted(count, 'dead letter')} to group {group}.")
+
+
+def _replay_one(admin: Admin, group: str, message_id: str, dry_run: bool) -> int:
+    topic = DLQ_PREFIX + group
+    found = admin.find_by_id(topic, message_id) if topic in admin.topics(system=True) else []
+    if not found:
+        raise CommandError(f"Group {group} has no dead letter with id {message_id!r}.")
+    if not dry_run:
+        admin.redeliver(group, found[-1])
+    return 1
+
+
+def _replay(admin: Admin, group: str, total: int) -> int:
+    """Replay no more than `total`, even if the group gives up on them again meanwhile."""
+    done = 0
+    with progress("Replaying", total) as update:
+        try:
+            while done < total and (
+                count := admin.replay_dead_letters(group, limit=min(total - done, _REPLAY_STEP))
+            ):
+                done += count
+                update(done, done)
+        except ClientError as error:
+            raise CommandError(
+                f"{error} At least {done:,} of {total:,} were replayed; run again for the rest."
+            ) from None
+    return done

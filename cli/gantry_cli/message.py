@@ -1,0 +1,59 @@
+"""`gantry message`."""
+
+import collections
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from gantry_cli import _values
+from gantry_cli._messages import print_details, print_lines
+from gantry_cli._output import CommandError, note
+from gantry_cli._session import JsonLines, Nameserver, Topic, connected
+from gantry_client.admin import MAX_MATCHES_PER_BROKER
+
+__all__ = ["app"]
+
+app = typer.Typer(help="Find messages by key or id.")
+
+
+@app.command()
+def find(
+    topic: Topic,
+    nameserver: Nameserver,
+    key: Annotated[str | None, typer.Option("--key", "-k", metavar="KEY")] = None,
+    message_id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="A message id or an offset id.")
+    ] = None,
+    since: Annotated[
+        datetime | None,
+        typer.Option(parser=_values.moment, metavar="TIME", help="With --key: a time or an age."),
+    ] = None,
+    until: Annotated[datetime | None, typer.Option(parser=_values.moment, metavar="TIME")] = None,
+    as_json: JsonLines = False,
+) -> None:
+    """Show the messages with a key or an id. The status is 1 if there are none."""
+    if (key is None) == (message_id is None):
+        raise typer.BadParameter("Give either --key or --id.")
+    if key is None and (since or until):
+        raise typer.BadParameter("--since and --until go with --key.")
+    with connected(nameserver) as admin:
+        if key is not None:
+            wanted, found = f"key {key!r}", admin.find_by_key(topic, key, since=since, until=until)
+        else:
+            wanted, found = f"id {message_id!r}", admin.find_by_id(topic, str(message_id).strip())
+        if not found:
+            when = " in that time" if since or until else ""
+            raise CommandError(f"Topic {topic} holds no message with {wanted}{when}.")
+        if as_json:
+            print_lines(found, as_json=True)
+        else:
+            for index, message in enumerate(found):
+                print(end="\n" if index else "")
+                print_details(message)
+        per_broker = collections.Counter(message.broker for message in found)
+        if max(per_broker.values()) >= MAX_MATCHES_PER_BROKER:
+            note(
+                f"There may be more: a broker gives its newest {MAX_MATCHES_PER_BROKER} matches. "
+                "Look further back with --until."
+            )

@@ -1,0 +1,207 @@
+"""`gantry produce`: lines in, messages out."""
+
+import collections
+import contextlib
+import enum
+import io
+import logging
+import os
+import stat
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gantry_cli import _values
+from gantry_cli._lines import BadLine, read_lines
+from gantry_cli._messages import open_envelope
+from gantry_cli._output import note, progress
+from gantry_cli._session import Nameserver, Topic, reporting
+from gantry_cli._text import counted, json_line
+from gantry_client import ClientError, Producer, SendFuture
+from gantry_protocol.names import check_topic
+
+__all__ = ["produce"]
+
+
+class _Codec(enum.Enum):
+    ZLIB = "zlib"
+    LZ4 = "lz4"
+    ZSTD = "zstd"
+
+
+def produce(
+    topic: Topic,
+    nameserver: Nameserver,
+    file: Annotated[
+        Path | None, typer.Option("--file", "-f", help="Read this instead of standard input.")
+    ] = None,
+    tag: Annotated[str | None, typer.Option("--tag", "-t", metavar="TAG")] = None,
+    keys: Annotated[
+        list[str] | None,
+        typer.Option("--key", "-k", metavar="KEY", help="To find messages by. May be repeated."),
+    ] = None,
+    pairs: Annotated[
+        list[str] | None,
+        typer.Option("--property", "-p", metavar="NAME=VALUE", help="May be repeated."),
+    ] = None,
+    order_key: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help="Send all to this key's queue, in the input's order."),
+    ] = None,
+    delay: Annotated[
+        float | None,
+        typer.Option(parser=_values.duration, metavar="TIME", help="Deliver after 30s, 2h, ..."),
+    ] = None,
+    compression: Annotated[_Codec | None, typer.Option(help="Compress large bodies.")] = None,
+    encoding: Annotated[
+        str, typer.Option(metavar="NAME", help="The input's encoding. Bodies are sent as UTF-8.")
+    ] = "utf-8",
+    envelopes: Annotated[
+        bool,
+        typer.Option("--envelopes", help="Lines are JSON objects, as `consume --json` prints."),
+    ] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print a JSON receipt for each message.")
+    ] = False,
+) -> None:
+    """Send each line of standard input, or of a file, as a message. Blank lines are skipped."""
+    options = {
+        "tag": tag,
+        "keys": keys or (),
+        "properties": _values.properties(pairs or ()),
+        "order_key": order_key,
+        "delay": delay,
+    }
+    _values.check_encoding(encoding)
+    from_stdin = file is None or str(file) == "-"
+    with (
+        reporting(),
+        io.FileIO(0, closefd=False) if from_stdin else io.FileIO(str(file)) as source,
+    ):
+        check_topic(topic)
+        logging.getLogger("gantry_client").disabled = True  # Failures are reported by line.
+        producer = Producer(nameserver, compression=compression.value if compression else None)
+        sender = _Sender(producer, topic, options, envelopes, as_json)
+        if source.isatty():
+            note("Type one message a line. End with Ctrl-D.")
+        try:
+            _send_all(source, encoding, sender)
+        finally:
+            with contextlib.suppress(ClientError):  # Each failure is known from its future.
+                producer.close()
+            summary = sender.summary()
+            note(f"Error: {sender.problem} {summary}" if sender.problem else summary)
+        if sender.problem:
+            raise typer.Exit(1)
+
+
+def _send_all(source: io.FileIO, encoding: str, sender: "_Sender") -> None:
+    status = os.fstat(source.fileno())
+    size = status.st_size if stat.S_ISREG(status.st_mode) else None
+    # A bar would draw over what is being typed, or over receipts.
+    wanted = not source.isatty() and not (sender.prints_receipts and sys.stdout.isatty())
+    with progress("Sending", size, wanted=wanted) as update:
+
+        def before_read(bytes_read: int, may_wait: bool) -> None:
+            sender.settle(wait=may_wait)
+            update(sender.sent, bytes_read)
+
+        try:
+            for number, line in read_lines(
+                io.BufferedReader(_Input(source, before_read)), encoding
+            ):
+                sender.send(number, line)
+            sender.settle(wait=True)
+        except BadLine as error:
+            sender.stop(error)
+
+
+class _Input(io.RawIOBase):
+    """Reports before each read, so that failures and receipts do not wait for the next line."""
+
+    def __init__(self, source: io.FileIO, before_read: Callable[[int, bool], None]) -> None:
+        self._source = source
+        self._before_read = before_read
+        self._bytes_read = 0
+        self._ran_dry = False
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._before_read(self._bytes_read, self._ran_dry)
+        data = os.read(self._source.fileno(), len(buffer))
+        buffer[: len(data)] = data
+        self._bytes_read += len(data)
+        self._ran_dry = len(data) < len(buffer)
+        return len(data)
+
+
+class _Sender:
+    """Sends lines without waiting for each, and keeps count of what became of them."""
+
+    def __init__(
+        self,
+        producer: Producer,
+        topic: str,
+        options: dict[str, Any],
+        envelopes: bool,
+        prints_receipts: bool,
+    ) -> None:
+        self.prints_receipts = prints_receipts
+        self.sent = 0
+        self.problem: BadLine | None = None
+        self._producer = producer
+        self._topic = topic
+        self._options = options
+        self._envelopes = envelopes
+        self._pending: collections.deque[tuple[int, SendFuture]] = collections.deque()
+        self._last_sent_line = 0
+
+    def send(self, number: int, line: bytes) -> None:
+        options = self._options
+        try:
+            if self._envelopes:
+                line, own = open_envelope(line)
+                merged = options["properties"] | own.get("properties", {})
+                options = options | own | {"properties": merged}
+            self._pending.append((number, self._producer.send_nowait(self._topic, line, **options)))
+        except (ClientError, ValueError) as error:
+            raise BadLine(number, str(error)) from None
+
+    def settle(self, *, wait: bool) -> None:
+        """Count the sends that have ended, in the input's order. Raises at one that failed."""
+        if wait:
+            with contextlib.suppress(ClientError):
+                self._producer.flush()
+        while self._pending and self._pending[0][1].done():
+            number, future = self._pending.popleft()
+            if error := future.exception():
+                raise BadLine(number, str(error))
+            self.sent += 1
+            self._last_sent_line = number
+            if self.prints_receipts:
+                receipt = {"line": number, **future.result()._asdict()}
+                sys.stdout.buffer.write(json_line(receipt).encode() + b"\n")
+        sys.stdout.buffer.flush()
+
+    def stop(self, problem: BadLine) -> None:
+        if self.problem is None or problem.number < self.problem.number:
+            self.problem = problem
+
+    def summary(self) -> str:
+        """Count the rest, once the producer is closed."""
+        while self._pending and self._pending[0][1].done():
+            try:
+                self.settle(wait=False)
+            except BadLine as error:
+                self.stop(error)
+        text = f"Sent {counted(self.sent, 'message')} to {self._topic}"
+        if self.problem is None or not self.sent:
+            return f"{text}."
+        if self._last_sent_line < self.problem.number:
+            return f"{text}: all the lines before it."
+        return f"{text}: all the lines before it, and some up to line {self._last_sent_line}."

@@ -1,0 +1,206 @@
+"""`gantry top`: rates and lag, live.
+
+Rates are differences between two readings of offsets, so they mean the same on every broker.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gantry_cli import _values
+from gantry_cli._output import CommandError, drawn_table, note, print_json, print_table
+from gantry_cli._session import Nameserver, connected
+from gantry_cli._text import printable
+from gantry_client import Admin, ClientError, GroupNotFound, Queue, TopicNotFound
+from gantry_protocol.names import RETRY_PREFIX
+
+if TYPE_CHECKING:
+    from rich.console import Console, ConsoleOptions, RenderResult
+
+__all__ = ["top"]
+
+_CALLS_AT_ONCE = 8
+_TIMEOUT_SECONDS = 3
+_TOPIC_HEADINGS = ("TOPIC", "QUEUES", "MESSAGES", "IN/S")
+_GROUP_HEADINGS = ("GROUP", "TOPIC", "LAG", "OUT/S")
+
+
+@dataclass(frozen=True)
+class _TopicRow:
+    topic: str
+    queues: int
+    messages: int
+    rate: float | None
+
+
+@dataclass(frozen=True)
+class _GroupRow:
+    group: str
+    topic: str
+    lag: int
+    rate: float | None
+
+
+@dataclass
+class _View:
+    timestamp: int
+    topics: list[_TopicRow] = field(default_factory=list)
+    groups: list[_GroupRow] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+
+def top(
+    nameserver: Nameserver,
+    interval: Annotated[
+        float, typer.Option(parser=_values.duration, metavar="TIME", help="Between updates.")
+    ] = "2s",  # type: ignore[assignment]  # The parser reads the default too.
+    count: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Stop after N updates.", show_default="1 without a terminal"
+        ),
+    ] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print one JSON object for each update.")
+    ] = False,
+) -> None:
+    """Watch each topic's rate, and each group's rate and lag. Ctrl-C ends it."""
+    with connected(nameserver, _TIMEOUT_SECONDS) as admin:
+        meter = _Meter(admin)
+        first = meter.read()
+        if first.errors and not first.topics:
+            raise CommandError(first.errors[0])
+        on_terminal = sys.stdout.isatty()
+        views = itertools.islice(meter.every(interval), count or (None if on_terminal else 1))
+        if on_terminal and not as_json:
+            _watch(nameserver, first, views)
+            return
+        for view in views:
+            _print(view, as_json)
+        if view.errors:
+            raise typer.Exit(1)
+
+
+class _Meter:
+    def __init__(self, admin: Admin) -> None:
+        self._admin = admin
+        # By group ("" for what is sent) and topic: when offsets were read, and those offsets.
+        self._previous: dict[tuple[str, str], tuple[float, Mapping[Queue, int]]] = {}
+        self._current = self._previous
+
+    def every(self, seconds: float) -> Iterator[_View]:
+        while True:
+            time.sleep(seconds)
+            yield self.read()
+
+    def read(self) -> _View:
+        """Return what can be read now. A failure goes into the view, so that watching goes on."""
+        view = _View(time.time_ns() // 1_000_000)
+        self._previous, self._current = self._current, {}
+        pool = ThreadPoolExecutor(_CALLS_AT_ONCE)
+        try:
+            with _noting(view):
+                list(pool.map(lambda name: self._read_topic(name, view), self._admin.topics()))
+                list(pool.map(lambda name: self._read_group(name, view), self._admin.groups()))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        view.topics.sort(key=lambda row: (-(row.rate or 0), -row.messages, row.topic))
+        view.groups.sort(key=lambda row: (-row.lag, -(row.rate or 0), row.group, row.topic))
+        return view
+
+    def _read_topic(self, topic: str, view: _View) -> None:
+        with _noting(view):
+            queues = self._admin.queues(topic)
+            rate = self._rate("", topic, {each.queue: each.max_offset for each in queues})
+            held = sum(each.messages for each in queues)
+            view.topics.append(_TopicRow(topic, len(queues), held, rate))
+
+    def _read_group(self, group: str, view: _View) -> None:
+        with _noting(view):
+            for topic, some in itertools.groupby(self._admin.lag(group), lambda q: q.queue.topic):
+                queues = list(some)
+                rate = self._rate(group, topic, {each.queue: each.offset for each in queues})
+                lag = sum(each.lag for each in queues)
+                if lag or rate or not topic.startswith(RETRY_PREFIX):
+                    view.groups.append(_GroupRow(group, topic, lag, rate))
+
+    def _rate(self, group: str, topic: str, offsets: Mapping[Queue, int]) -> float | None:
+        now = time.monotonic()
+        self._current[group, topic] = now, offsets
+        if (group, topic) not in self._previous:
+            return None
+        then, before = self._previous[group, topic]
+        # A queue that has come back, or an offset that was reset, is not traffic.
+        moved = sum(max(at - before.get(queue, at), 0) for queue, at in offsets.items())
+        return round(moved / max(now - then, 0.001), 1)
+
+
+@contextlib.contextmanager
+def _noting(view: _View) -> Iterator[None]:
+    try:
+        yield
+    except (TopicNotFound, GroupNotFound):
+        pass  # Deleted since it was listed.
+    except ClientError as error:
+        if str(error) not in view.errors:
+            view.errors.append(str(error))
+
+
+def _print(view: _View, as_json: bool) -> None:
+    if as_json:
+        print_json(view)
+        return
+    print_table(_TOPIC_HEADINGS, map(dataclasses.astuple, view.topics))
+    print()
+    print_table(_GROUP_HEADINGS, map(dataclasses.astuple, view.groups))
+    for error in view.errors:
+        note(f"Error: {error}")
+
+
+def _watch(nameserver: str, first: _View, views: Iterator[_View]) -> None:
+    from rich.live import Live
+
+    # Redrawing between updates follows a window that is being resized.
+    with Live(_Screen(nameserver, first), screen=True, refresh_per_second=2) as live:
+        for view in views:
+            live.update(_Screen(nameserver, view), refresh=True)
+    _print(view, as_json=False)  # --count has run out, and the screen has gone with its figures.
+
+
+@dataclass(frozen=True)
+class _Screen:
+    nameserver: str
+    view: _View
+
+    def __rich_console__(self, console: "Console", options: "ConsoleOptions") -> "RenderResult":
+        from rich.text import Text
+
+        def line(text: str, style: str = "") -> Text:
+            return Text(printable(text), style, no_wrap=True, overflow="ellipsis")
+
+        topics, groups = self.view.topics, self.view.groups
+        clock = time.strftime("%H:%M:%S", time.localtime(self.view.timestamp / 1000))
+        yield line(
+            f"{clock}  in {sum(row.rate or 0 for row in topics):,.0f}/s  "
+            f"out {sum(row.rate or 0 for row in groups):,.0f}/s  "
+            f"lag {sum(row.lag for row in groups):,}  at {self.nameserver}  (Ctrl-C quits)",
+            "bold",
+        )
+        yield line(self.view.errors[0], "red") if self.view.errors else line("")
+        # Besides rows: the two lines above, and for each table a heading and a closing line.
+        room = max(console.height - 6, 2)
+        for_topics = min(len(topics), max(room // 2, room - len(groups)))
+        for headings, rows, shown in (
+            (_TOPIC_HEADINGS, topics, for_topics),
+            (_GROUP_HEADINGS, groups, room - for_topics),
+        ):
+            yield drawn_table(headings, list(map(dataclasses.astuple, rows[:shown])), wrap=False)
+            yield line(f"and {len(rows) - shown:,} more" if len(rows) > shown else "", "dim")

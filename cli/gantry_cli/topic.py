@@ -1,0 +1,127 @@
+"""`gantry topic`."""
+
+import contextlib
+import enum
+from typing import Annotated
+
+import typer
+
+from gantry_cli._output import confirm, note, print_json, print_rows
+from gantry_cli._session import ClusterName, Json, Nameserver, Topic, Yes, connected
+from gantry_cli._text import counted
+from gantry_client import Admin, TopicNotFound
+
+__all__ = ["app"]
+
+app = typer.Typer(help="List, describe, create, update and delete topics.")
+
+
+class _Permission(enum.Enum):
+    READ_WRITE = "rw"
+    READ = "r"
+    WRITE = "w"
+
+
+@app.command("list")
+def list_topics(
+    nameserver: Nameserver,
+    system: Annotated[
+        bool, typer.Option("--all", "-a", help="Include system, retry and dead-letter topics.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """List the topics, with how many messages each holds."""
+    with connected(nameserver) as admin:
+        rows = []
+        for topic in admin.topics(system=system):
+            with contextlib.suppress(TopicNotFound):  # Deleted since it was listed.
+                rows.append(_summary(admin, topic))
+        print_rows(("topic", "queues", "messages", "last_store_timestamp"), rows, as_json)
+
+
+@app.command()
+def describe(topic: Topic, nameserver: Nameserver, as_json: Json = False) -> None:
+    """Show each queue of a topic with its offsets."""
+    with connected(nameserver) as admin:
+        _print_queues(admin, topic, as_json)
+
+
+@app.command()
+def create(
+    topic: Annotated[str, typer.Argument(metavar="TOPIC")],
+    nameserver: Nameserver,
+    queues: Annotated[int, typer.Option(min=1, metavar="N", help="Queues on each broker.")] = 4,
+    cluster: ClusterName = None,
+    as_json: Json = False,
+) -> None:
+    """Create a topic on every broker that lacks it."""
+    with connected(nameserver) as admin:
+        created = admin.create_topic(topic, queues, cluster=cluster)
+        total = len(admin.queues(topic))
+        if as_json:
+            print_json({"topic": topic, "created": created, "queues": total})
+        elif created:
+            note(f"Created topic {topic} with {counted(total, 'queue')}.")
+        else:
+            note(
+                f"Topic {topic} exists already, with {counted(total, 'queue')}. "
+                "`gantry topic update` changes it."
+            )
+
+
+@app.command()
+def update(
+    topic: Topic,
+    nameserver: Nameserver,
+    queues: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Queues on each broker. Spare ones stay readable."),
+    ] = None,
+    permission: Annotated[
+        _Permission | None, typer.Option(help="Allow reading and writing, or only one.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Change a topic's queue count or permission."""
+    if queues is None and permission is None:
+        raise typer.BadParameter("Give --queues or --permission.")
+    with connected(nameserver) as admin:
+        admin.update_topic(topic, queues=queues, permission=permission and permission.value)
+        _print_queues(admin, topic, as_json)
+
+
+@app.command()
+def delete(topic: Topic, nameserver: Nameserver, yes: Yes = False, as_json: Json = False) -> None:
+    """Delete a topic and its messages, after asking."""
+    with connected(nameserver) as admin:
+        messages = _summary(admin, topic)[2]
+        confirm(f"Delete topic {topic} and its {counted(messages, 'message')}?", yes)
+        admin.delete_topic(topic)
+        if as_json:
+            print_json({"topic": topic, "deleted": True, "messages": messages})
+        else:
+            note(f"Deleted topic {topic}.")
+
+
+def _summary(admin: Admin, topic: str) -> tuple[str, int, int, int | None]:
+    queues = admin.queues(topic)
+    latest = max((each.last_store_timestamp or 0 for each in queues), default=0)
+    return topic, len(queues), sum(each.messages for each in queues), latest or None
+
+
+def _print_queues(admin: Admin, topic: str, as_json: bool) -> None:
+    print_rows(
+        ("broker", "queue_id", "permission", "min_offset", "max_offset", "last_store_timestamp"),
+        (
+            (
+                each.queue.broker,
+                each.queue.queue_id,
+                "r" * each.readable + "w" * each.writable,
+                each.min_offset,
+                each.max_offset,
+                each.last_store_timestamp,
+            )
+            for each in admin.queues(topic)
+        ),
+        as_json,
+    )

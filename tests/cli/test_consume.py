@@ -1,0 +1,100 @@
+import signal
+import time
+
+from testbed import wait_until
+
+
+def test_prints_in_stored_order_and_leaves_nothing_behind(gantry, admin, topic, send):
+    assert gantry("consume", topic).raw == b""
+    bodies = [b"%d" % number for number in range(150)] + [b"\xff\x1b[31m raw"]
+    send(*bodies)
+    groups = admin.groups(system=True)
+    assert gantry("consume", topic).raw == b"\n".join(bodies) + b"\n"
+    assert gantry("consume", topic, "--from", "earliest", "--max", "5").out == "0\n1\n2\n3\n4\n"
+    assert admin.groups(system=True) == groups
+    assert admin.groups(topic, system=True) == []
+
+
+def test_filters_and_times(gantry, topic, send, held):
+    send(b"old", tag="paid", properties={"amount": "5"})
+    boundary = held(1)[0].store_timestamp + 1
+    wait_until(lambda: time.time() * 1000 > boundary + 1, "the clock to move")
+    send(b"big", tag="退款", properties={"amount": "500"})
+    send(b"other", tag="viewed")
+    assert gantry("consume", topic, "--filter", "paid || 退款").out == "old\nbig\n"
+    assert gantry("consume", topic, "--sql", "amount > 100").out == "big\n"
+    assert gantry("consume", topic, "--from", str(boundary)).out == "big\nother\n"
+    assert "filter" in gantry("consume", topic, "--sql", "amount >", status=1).err
+    assert "--from" in gantry("consume", topic, "--from", "soon", status=2).err
+
+
+def test_json(gantry, topic, send):
+    (receipt,) = send("茶".encode(), tag="paid", keys=["o-1"], properties={"region": "eu"})
+    (message,) = gantry.json_lines("consume", topic)
+    assert abs(message.pop("store_timestamp") - message.pop("born_timestamp")) < 60_000
+    assert message == receipt._asdict() | {
+        "body": "茶",
+        "tag": "paid",
+        "keys": ["o-1"],
+        "properties": {"region": "eu"},
+        "retries": 0,
+    }
+
+
+def test_a_missing_topic_is_an_error_even_when_following(gantry, unique):
+    for options in ([], ["--follow"]):
+        assert "does not exist" in gantry("consume", unique("missing"), *options, status=1).err
+
+
+def test_follow_until_ctrl_c(gantry, topic, send):
+    send(b"before")
+    process = gantry.start("consume", topic, "--follow")
+    assert process.stdout.readline() == b"before\n"
+    send(b"after")
+    assert process.stdout.readline() == b"after\n"
+    process.send_signal(signal.SIGINT)
+    assert process.communicate(timeout=60) == (b"", b"")
+    assert process.returncode == 130
+
+
+def test_from_latest_until_idle(gantry, topic, send):
+    send(b"before")
+    assert gantry("consume", topic, "--from", "latest", "--idle", "300ms").out == ""
+
+
+def test_a_group_goes_on_where_it_stopped(gantry, admin, topic, send, unique):
+    group = unique("group")
+    send(*(b"%d" % number for number in range(10)))
+    first = gantry("consume", topic, "--group", group, "--max", "3").out.split()
+    assert sum(each.lag for each in admin.lag(group, topic)) == 7
+    rest = gantry("consume", topic, "--group", group).out.split()
+    assert sorted(first + rest) == list("0123456789")
+    assert gantry("consume", topic, "--group", group).out == ""
+
+
+def test_sigterm_commits_what_was_printed(gantry, admin, topic, send, unique):
+    group = unique("group")
+    process = gantry.start("consume", topic, "--group", group, "--follow")
+    for body in (b"first", b"second"):
+        send(body, order_key="one queue")
+        assert process.stdout.readline() == body + b"\n"
+    process.terminate()
+    assert process.wait(60) == 143
+    # The signal may come between printing the second and acknowledging it.
+    assert sum(each.lag for each in admin.lag(group, topic)) <= 1
+
+
+def test_a_closed_pipe_is_quiet_and_loses_nothing(gantry, admin, topic, send, unique):
+    send(b"a", b"b")
+    group = unique("group")
+    for options in ([], ["--group", group]):
+        process = gantry.start("consume", topic, *options)
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait(60)) == (b"", 141)
+    assert sum(each.lag for each in admin.lag(group, topic)) == 2
+
+
+def test_a_full_disk_is_an_error(gantry, topic, send):
+    send(b"a")
+    with open("/dev/full", "wb") as full:
+        assert "No space left" in gantry("consume", topic, stdout=full, status=1).err

@@ -1,0 +1,92 @@
+import codecs
+import io
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import typer
+
+from gantry_cli import _values
+from gantry_cli._lines import MAX_LINE_CHARACTERS, BadLine, read_lines
+from gantry_cli._messages import open_envelope
+
+LINES = ['{"item": "茶"}', "  indented\tand spaced ", "a\u2028b\x0cc"]
+CLEAN = "\n".join(LINES) + "\n"
+
+
+def lines_of(data, encoding="utf-8"):
+    return read_lines(io.BufferedReader(io.BytesIO(data)), encoding)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CLEAN.encode(),
+        CLEAN.rstrip("\n").encode(),
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace("\n", "\r").encode(),
+        CLEAN.replace("\n", "\r\r\n").encode(),
+        CLEAN.replace("\n", "\n\n \t\n").encode(),
+        b"".join(codecs.BOM_UTF8 + line.encode() + b"\n" for line in ["", *LINES]),
+        *(f"\ufeff{CLEAN}".encode(name) for name in ("utf-16-le", "utf-16-be", "utf-32-le")),
+    ],
+)
+def test_every_way_of_saving_gives_the_same_bodies(data):
+    assert [body.decode() for _, body in lines_of(data)] == LINES
+
+
+def test_a_named_encoding():
+    assert list(lines_of("\n订单\n".encode("gbk"), "gbk")) == [(2, "订单".encode())]
+
+
+@pytest.mark.parametrize(
+    ("bad", "reason"),
+    [
+        (b"caf\xe9", "character 4 is not utf-8"),
+        (b"a\0b\0", "NUL"),
+        (b"x" * (MAX_LINE_CHARACTERS + 1), "16,777,216 characters"),
+    ],
+    ids=["latin-1", "NUL", "endless"],
+)
+def test_a_bad_line_has_its_number_and_spares_those_before(bad, reason):
+    lines = lines_of(b"good\r\n\r\n" + bad + b"\r\nlater\r\n")
+    assert next(lines) == (1, b"good")
+    with pytest.raises(BadLine, match=f"Line 3: .*{reason}"):
+        next(lines)
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        (b"{", "not JSON"),
+        (b"[" * 100_000, "too deeply"),
+        (b'["body"]', "JSON object"),
+        (b'{"body": "a", "body_base64": "YQ=="}', "either"),
+        (b'{"body": {"a": 1}}', "must be a string"),
+        (b'{"body": "a", "tags": "t"}', "'tags' is not"),
+        (b'{"body": "a", "keys": "k"}', "keys a list"),
+        (b'{"body": "a", "properties": {"n": 1}}', "properties an object"),
+        (b'{"body_base64": "!"}', "Base64"),
+        (b'{"body": "\\ud800"}', "Unicode"),
+    ],
+    ids=range(10),
+)
+def test_bad_envelopes(line, reason):
+    with pytest.raises(ValueError, match=reason):
+        open_envelope(line)
+
+
+def test_times():
+    noon = datetime(2026, 3, 1, 12, tzinfo=UTC)
+    for text in ("2026-03-01T12:00Z", " 2026-03-01 20:00:00+08:00", "1772366400", "1772366400000"):
+        assert _values.moment(text) == noon
+    assert _values.moment("2026-03-01T12:00") == datetime(2026, 3, 1, 12).astimezone()
+    for text in ("1h30m", "90M ago", "1.5 h"):
+        assert abs(datetime.now(UTC) - _values.moment(text) - timedelta(minutes=90)).seconds < 60
+    assert _values.position("Earliest", "--to") == "earliest"
+    assert [_values.duration(text) for text in ("2", "0.5", "250ms", "1d")] == [2, 0.5, 0.25, 86400]
+
+
+@pytest.mark.parametrize("text", ["", "0", "-5m", "01/02/2026", "1m!", "nan", "999999999d"])
+def test_unclear_times_are_refused(text):
+    with pytest.raises(typer.BadParameter):
+        _values.position(text, "--to")
