@@ -1,1 +1,4 @@
-"""Gantry's store package."""
+"""The commit log, consume queues and key index, in Apache's formats. Internal to Gantry.
+
+Nothing is imported here, so that `gantry_store.scanner` stays light for those who only read.
+"""

@@ -1,0 +1,218 @@
+"""The records of one pull: picked from queue entries, checked, and sent without a copy."""
+
+cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.errno cimport EINTR, errno
+from libc.stdint cimport int32_t, int64_t, uint8_t
+from posix.uio cimport iovec, writev
+from posix.unistd cimport pread
+
+from gantry_protocol._bytes cimport Span, get_i32, get_i64, put_span, same, span, span_of
+from gantry_protocol._records cimport (
+    MIN_RECORD_BYTES, RecordView, is_intact, make_record, properties_dict, view_record,
+)
+from gantry_store._entries cimport ENTRY_BYTES, NO_MESSAGE, Queue
+
+cdef enum:
+    MAX_IOVECS = 1024
+    MAX_RECORD_BYTES = 64 * 1024 * 1024
+
+
+cdef struct Pick:
+    int64_t log_offset
+    int64_t queue_offset
+    int32_t size
+    const uint8_t* data
+
+
+@cython.boundscheck(False)
+@cython.final
+cdef class Selection:
+    cdef Queue _queue
+    cdef Pick* _picks
+    cdef list _owners
+    cdef readonly Py_ssize_t count
+    cdef readonly int64_t next_offset, size
+
+    def __cinit__(
+        self, Queue queue not None, bytes block, int64_t offset, int64_t stop,
+        Py_ssize_t max_count, int64_t max_bytes, frozenset tag_codes,
+    ):
+        cdef const uint8_t* entry
+        cdef int32_t size
+        if block is not None:
+            entry, stop = span_of(block).data, min(stop, offset + len(block) // ENTRY_BYTES)
+        elif queue.base <= offset:
+            entry, stop = queue.data + (offset - queue.base) * ENTRY_BYTES, min(stop, queue.count)
+        else:
+            raise IndexError(f"Entry {offset} is not in memory")
+        max_count = max(0, min(max_count, stop - offset))
+        self._picks = <Pick*>PyMem_Malloc((max_count + 1) * sizeof(Pick))
+        if self._picks == NULL:
+            raise MemoryError
+        self._queue, self._owners = queue, []
+        while offset < stop and self.count < max_count:
+            size = get_i32(entry + 8)
+            if size != NO_MESSAGE and (tag_codes is None or get_i64(entry + 12) in tag_codes):
+                # An absurd size is kept as an empty pick, which `verify` then reports.
+                size = size if MIN_RECORD_BYTES <= size <= MAX_RECORD_BYTES else 0
+                if self.count and self.size + size > max_bytes:
+                    break
+                self._picks[self.count] = Pick(get_i64(entry), offset, size, NULL)
+                self.count += 1
+                self.size += size
+            entry += ENTRY_BYTES
+            offset += 1
+        self.next_offset = offset
+
+    def __dealloc__(self):
+        PyMem_Free(self._picks)
+
+    @property
+    def first_log_offset(self):
+        return self._picks[0].log_offset if self.count else -1
+
+    def segment_bases(self, int64_t segment_bytes):
+        cdef Py_ssize_t index
+        cdef int64_t base, previous = -1
+        cdef set bases = set()
+        for index in range(self.count):
+            base = self._picks[index].log_offset - self._picks[index].log_offset % segment_bytes
+            if base != previous:
+                bases.add(base)
+                previous = base
+        return bases
+
+    def point_into(self, dict mappings not None, int64_t segment_bytes):
+        cdef const uint8_t[::1] mapping = None
+        cdef int64_t position, base = -1
+        cdef Pick* pick
+        cdef Py_ssize_t index
+        for index in range(self.count):
+            pick = &self._picks[index]
+            position = pick.log_offset % segment_bytes
+            if pick.log_offset - position != base:
+                base = pick.log_offset - position
+                mapping = mappings.get(base)
+                if mapping is None:
+                    return False
+                self._owners.append(mappings[base])
+            if 0 <= position <= mapping.shape[0] - pick.size:
+                pick.data = &mapping[0] + position
+        return True
+
+    def read_from(self, int descriptor, int64_t base, int64_t segment_bytes):
+        cdef Py_ssize_t index, last, size
+        cdef uint8_t* at
+        cdef bint whole
+        if not self._owners or type(self._owners[-1]) is not bytes:
+            self._owners.append(PyBytes_FromStringAndSize(NULL, self.size))
+        at = <uint8_t*>PyBytes_AS_STRING(self._owners[-1])
+        with nogil:
+            index = 0
+            while index < self.count:
+                # Records that are neighbours in the log are read in one call.
+                last, size = index, self._picks[index].size
+                while last + 1 < self.count and self._picks[last + 1].log_offset == (
+                    self._picks[index].log_offset + size
+                ):
+                    last += 1
+                    size += self._picks[last].size
+                whole = 0 <= self._picks[index].log_offset - base < segment_bytes and (
+                    pread(descriptor, at, size, self._picks[index].log_offset - base) == size
+                )
+                while index <= last:
+                    if whole:
+                        self._picks[index].data = at
+                    at += self._picks[index].size
+                    index += 1
+
+    def verify(self, int64_t checksummed_from):
+        cdef Py_ssize_t index, kept = 0
+        cdef RecordView record
+        cdef Pick pick
+        cdef list rejected = []
+        for index in range(self.count):
+            pick = self._picks[index]
+            if (
+                pick.data != NULL
+                and view_record(span(pick.data, pick.size), &record)
+                and record.size == pick.size
+                and record.log_offset == pick.log_offset
+                and record.queue_offset == pick.queue_offset
+                and record.queue_id == self._queue.queue_id
+                and same(record.topic, span_of(self._queue.topic_bytes))
+                and is_intact(pick.data, &record, pick.log_offset >= checksummed_from)
+            ):
+                self._picks[kept] = pick
+                kept += 1
+            else:
+                rejected.append((pick.queue_offset, pick.log_offset, pick.size))
+                self.size -= pick.size
+        self.count = kept
+        return rejected
+
+    def keep(self, matches, Py_ssize_t max_count):
+        cdef Py_ssize_t index, kept = 0
+        cdef RecordView record
+        cdef int64_t size = 0
+        for index in range(self.count):
+            if kept == max_count:
+                self.next_offset = self._picks[index].queue_offset
+                break
+            self._view(index, &record)
+            if matches(properties_dict(record.properties)):
+                self._picks[kept] = self._picks[index]
+                kept += 1
+                size += record.size
+        self.count, self.size = kept, size
+
+    cdef int _view(self, Py_ssize_t index, RecordView* record) except -1:
+        cdef Pick* pick = &self._picks[index]
+        if pick.data == NULL or not view_record(span(pick.data, pick.size), record):
+            raise ValueError("The selection has not been verified")
+        return 0
+
+    def records(self):
+        cdef RecordView record
+        cdef list records = []
+        for index in range(self.count):
+            self._view(index, &record)
+            records.append(make_record(&record))
+        return records
+
+    def send(self, int descriptor, bytes head not None):
+        cdef iovec vectors[MAX_IOVECS]
+        cdef Py_ssize_t index, wanted, written, sent = 0, used = 1, next_pick = 0
+        cdef Span part
+        cdef uint8_t* at
+        cdef bytes rest
+        for index in range(self.count):
+            if self._picks[index].data == NULL:
+                raise ValueError("The selection has not been verified")
+        vectors[0].iov_base, vectors[0].iov_len = PyBytes_AS_STRING(head), len(head)
+        wanted = len(head)
+        while descriptor >= 0 and (used or next_pick < self.count):
+            while used < MAX_IOVECS and next_pick < self.count:
+                vectors[used].iov_base = <void*>self._picks[next_pick].data
+                vectors[used].iov_len = self._picks[next_pick].size
+                wanted += self._picks[next_pick].size
+                used += 1
+                next_pick += 1
+            written = writev(descriptor, vectors, used)
+            while written < 0 and errno == EINTR:
+                written = writev(descriptor, vectors, used)
+            # After an error the transport gets the rest, meets the error too, and closes.
+            sent += max(written, 0)
+            if sent < wanted:
+                break
+            used = 0
+        rest = PyBytes_FromStringAndSize(NULL, len(head) + self.size - sent)
+        at = <uint8_t*>PyBytes_AS_STRING(rest)
+        for index in range(-1, self.count if len(rest) else -1):
+            part = span_of(head) if index < 0 else span(self._picks[index].data, self._picks[index].size)
+            if sent < part.size:
+                at = put_span(at, span(part.data + sent, part.size - sent))
+            sent = max(sent - part.size, 0)
+        return rest

@@ -1,0 +1,356 @@
+"""Moves appended records from the write buffer to the page cache and on to the disk.
+
+Invariant: flushed <= written <= appender.end, and confirmed <= written. Nothing is acknowledged or
+shown to a reader before `confirmed` covers it.
+
+The loop fills one buffer while a thread writes the other, so batches grow as the disk slows. Under
+SYNC_FLUSH that thread also syncs, which makes each batch a group commit.
+"""
+
+import asyncio
+import errno
+import logging
+import mmap
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from gantry_store import system
+from gantry_store._appender import Appender
+from gantry_store._writer import Writer
+from gantry_store.config import StoreConfig
+from gantry_store.disk import Disk
+from gantry_store.errors import NoRoom, StoreUnavailable
+from gantry_store.segments import Segments
+from gantry_store.waiting import Chore, OffsetWaiters, Worker
+
+log = logging.getLogger(__name__)
+
+MAX_UNWRITTEN_BYTES = 2 * 1024 * 1024
+# Leaves room past that limit for one message of the default maximum size.
+WRITE_BUFFER_BYTES = 8 * 1024 * 1024
+MAX_UNCONFIRMED_BYTES = 64 * 1024 * 1024
+MAX_UNFLUSHED_BYTES = 2 * 1024 * 1024 * 1024
+MAX_INLINE_BYTES = 48 * 1024
+SLOW_INLINE_WRITE_SECONDS = 0.05
+SLOW_FLUSH_SECONDS = 1
+INLINE_PAUSE_SECONDS = 5
+RETRY_SECONDS = 0.5
+# On a full disk, sends stop this far from the last segment's end, to leave room for state records.
+MAX_STATE_RESERVE_BYTES = 16 * 1024 * 1024
+FULL_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT)
+
+
+def new_write_buffer() -> mmap.mmap:
+    return mmap.mmap(-1, WRITE_BUFFER_BYTES, mmap.MAP_PRIVATE)
+
+
+class CommitLog:
+    def __init__(
+        self,
+        config: StoreConfig,
+        disk: Disk,
+        segments: Segments,
+        appender: Appender,
+        confirmed: int,
+    ) -> None:
+        self.written = self.flushed = appender.end
+        self.confirmed = confirmed
+        # Records from here on were written lately enough to be in the page cache.
+        self.recent_from = appender.end
+        # Why nothing more can be appended until a restart, and why no segment can be added.
+        self.failure: str | None = None
+        self.shortage: str | None = None
+        # Called after `written` or `confirmed` has moved, and after a failure.
+        self.on_advance: list[Callable[[], None]] = []
+        self._config = config
+        self._disk = disk
+        self._segments = segments
+        self._appender = appender
+        self._loop = asyncio.get_running_loop()
+        self._replicated = confirmed if config.replicated else None
+        memory = system.memory_bytes()
+        self.recent_bytes = int(memory * config.recent_memory_share)
+        self._max_unflushed = min(MAX_UNFLUSHED_BYTES, memory // 8)
+        self._inline_until = self._inline_limit()
+        self._inline_from_time = 0.0
+        self._spare_buffer = new_write_buffer()
+        self._job: list[tuple[int, memoryview, int]] = []
+        self._job_end = 0
+        self._job_buffer: mmap.mmap | bytearray = self._spare_buffer
+        self._commit_scheduled = False
+        self._room: asyncio.Future[None] | None = None
+        self._confirm_waiters = OffsetWaiters()
+        self._flush_waiters = OffsetWaiters()
+        self._flushing, self._allocating = Chore(), Chore()
+        self._files = Worker("log", threads=2)
+        self._done_pipe = os.pipe()
+        self._writer = Writer(disk, self._done_pipe[1])
+        self._thread = threading.Thread(target=self._writer.run, name="gantry-writer", daemon=True)
+        self._thread.start()
+        self._loop.add_reader(self._done_pipe[0], self._job_done)
+        self._tasks = [asyncio.create_task(self._flush()), asyncio.create_task(self._allocate())]
+
+    # Admission
+
+    def check_room(self) -> None:
+        """Raise unless a send may be appended now, and let compiled callers go on for a while."""
+        appender = self._appender
+        self.check_alive()
+        limit = min(
+            self.written + MAX_UNWRITTEN_BYTES,
+            self.confirmed + MAX_UNCONFIRMED_BYTES,
+            self.flushed + self._max_unflushed,
+        )
+        if self.shortage is not None:
+            reserve = min(MAX_STATE_RESERVE_BYTES, self._segments.size // 4)
+            limit = min(limit, appender.allocated_end - reserve)
+            if appender.end >= appender.allocated_end - reserve or self._writer.write_error:
+                raise self.no_room()
+        if appender.end - self.flushed > self._max_unflushed // 2:
+            self._flushing.nudge()
+        if appender.end >= limit:
+            raise NoRoom(self.room())
+        appender.send_limit = limit
+
+    def check_alive(self) -> None:
+        if self.failure is not None:
+            raise StoreUnavailable(f"Nothing was stored: {self.failure}")
+
+    def no_room(self) -> Exception:
+        """Return the error for an append that found no segment."""
+        if self.shortage is not None:
+            return StoreUnavailable(f"Nothing was stored: {self.shortage}")
+        self._allocating.nudge()
+        return NoRoom(self.room())
+
+    def room(self) -> asyncio.Future[None]:
+        """Return a future that is done when it is worth trying again."""
+        if self._room is None:
+            self._room = self._loop.create_future()
+        return self._room
+
+    def announce_room(self) -> None:
+        room, self._room = self._room, None
+        if room is not None and not room.done():
+            room.set_result(None)
+
+    # Writing
+
+    def commit_soon(self) -> None:
+        """Commit at the end of this turn of the loop, along with whatever else it appends."""
+        if not self._commit_scheduled:
+            self._commit_scheduled = True
+            self._loop.call_soon(self._scheduled_commit)
+
+    def _scheduled_commit(self) -> None:
+        self._commit_scheduled = False
+        self.commit()
+
+    def commit(self) -> None:
+        """Start writing what was appended. A small write may be confirmed on return."""
+        appender = self._appender
+        size = appender.buffered
+        if self._job or not size or self.failure is not None:
+            return
+        if size > MAX_INLINE_BYTES or appender.end > self._inline_until or not self._write(size):
+            self._job_end = appender.end
+            self._job_buffer = appender.swap(self._spare_buffer)
+            self._job = self._segments.pieces(self.written, memoryview(self._job_buffer)[:size])
+            self._writer.submit(self._job, self._config.sync_flush)
+
+    def _write(self, size: int) -> bool:
+        # Handing over costs two thread switches, more than a small write into the page cache.
+        segments, appender = self._segments, self._appender
+        position = self.written % segments.size
+        started = time.monotonic()
+        if position + size > segments.size or position == 0 or started < self._inline_from_time:
+            return False
+        try:
+            descriptor = segments.descriptors[self.written - position]
+            self._disk.write(descriptor, memoryview(appender.buffer)[:size], position)
+        except OSError:
+            return False  # The thread tries again, and its error counts.
+        if time.monotonic() - started > SLOW_INLINE_WRITE_SECONDS:
+            self._pause_inline_writes()
+        appender.clear()
+        self.written = appender.end
+        self._advance()
+        return True
+
+    def _inline_limit(self) -> int:
+        allowed = self._config.inline_writes and not self._config.sync_flush
+        return self.flushed + self._max_unflushed // 8 if allowed else 0
+
+    def _pause_inline_writes(self) -> None:
+        self._inline_from_time = time.monotonic() + INLINE_PAUSE_SECONDS
+
+    def _job_done(self) -> None:
+        os.read(self._done_pipe[0], 1)
+        writer = self._writer
+        if writer.write_error in FULL_DISK_ERRORS:
+            # A copy-on-write file system can run out of space despite the preallocation.
+            self._set_shortage(OSError(writer.write_error, os.strerror(writer.write_error)))
+            self._loop.call_later(RETRY_SECONDS, self._retry_job)
+            return
+        self._job = []
+        if error := writer.write_error or writer.sync_error:
+            self.fail("writing" if writer.write_error else "syncing", os.strerror(error))
+            return
+        buffer = self._job_buffer
+        self._spare_buffer = buffer if isinstance(buffer, mmap.mmap) else new_write_buffer()
+        self._job_buffer = self._spare_buffer
+        self.written = self._job_end
+        if self._appender.allocated_end - self.written <= self._segments.size:
+            self._allocating.nudge()
+        if self._config.sync_flush:
+            self._set_flushed(self.written)
+        elif self._flush_waiters.heap:
+            self._flushing.nudge()
+        self.commit()
+        self._advance()
+
+    def _retry_job(self) -> None:
+        if self.failure is None:
+            self._writer.submit(self._job, self._config.sync_flush)
+        else:
+            self._job = []
+
+    def _advance(self) -> None:
+        if self.failure is None:
+            replicated = self._replicated
+            reached = self.written if replicated is None else min(self.written, replicated)
+            if reached > self.confirmed:
+                self.confirmed = reached
+            if self._confirm_waiters.heap:
+                self._confirm_waiters.release(self.confirmed)
+        if self._room is not None:
+            self.announce_room()
+        for listener in self.on_advance:
+            listener()
+
+    def set_replicated(self, log_offset: int | None) -> None:
+        """Confirm no further than `log_offset`, or without regard to replicas if None."""
+        self._replicated = log_offset
+        self._advance()
+
+    def fail(self, doing: str, cause: object) -> None:
+        """Stop for good. After a failed sync, a later one may succeed without the data."""
+        if self.failure is None:
+            self.failure = (
+                f"{doing} the store under {self._config.root} failed ({cause}). "
+                "Check the disk, then restart the broker."
+            )
+            log.critical("Sends are refused from now on: %s", self.failure)
+            self._appender.send_limit = 0
+            self._confirm_waiters.fail(self.unknown_outcome)
+            self._flush_waiters.fail(self.unknown_outcome)
+            self._advance()
+
+    def unknown_outcome(self) -> StoreUnavailable:
+        return StoreUnavailable(f"This may not have been stored: {self.failure}")
+
+    # Waiting
+
+    async def until_confirmed(self, log_offset: int) -> None:
+        if log_offset > self.confirmed:
+            await self._wait(self._confirm_waiters, log_offset)
+
+    async def until_flushed(self, log_offset: int) -> None:
+        if log_offset > self.flushed:
+            self.commit()
+            self._flushing.nudge()
+            await self._wait(self._flush_waiters, log_offset)
+
+    def _wait(self, waiters: OffsetWaiters, log_offset: int) -> asyncio.Future[None]:
+        if self.failure is not None:
+            raise self.unknown_outcome()
+        return waiters.until(log_offset)
+
+    # In the background
+
+    async def _flush(self) -> None:
+        while await self._flushing.due(self._config.flush_interval_seconds):
+            target = self.written
+            if target > self.flushed and self.failure is None:
+                descriptors = self._segments.descriptors
+                watchdog = self._loop.call_later(SLOW_FLUSH_SECONDS, self._stop_inline_writes)
+                try:
+                    for base in sorted(base for base in descriptors if base < target):
+                        await self._files.run(self._disk.sync, descriptors[base])
+                except OSError as error:
+                    self.fail("syncing", error.strerror)
+                    continue
+                finally:
+                    watchdog.cancel()
+                self._set_flushed(target)
+                self.announce_room()
+            self.recent_from = max(self.recent_from, self.written - self.recent_bytes)
+            unwanted = max(self.recent_from, self._segments.start)
+            if old := self._segments.take_mappings_before(min(unwanted, self.written)):
+                self._files.submit(old.clear)  # Unmapping a large file takes milliseconds.
+
+    def _stop_inline_writes(self) -> None:
+        self._inline_until = 0
+
+    def _set_flushed(self, log_offset: int) -> None:
+        self.flushed = log_offset
+        self._inline_until = self._inline_limit()
+        self._flush_waiters.release(log_offset)
+        if len(self._segments.descriptors) > 2:
+            self._segments.close_before(log_offset)
+
+    async def _allocate(self) -> None:
+        """Keep one whole segment ready beyond the one in use."""
+        appender, segments = self._appender, self._segments
+        self._allocating.nudge()
+        while await self._allocating.due(RETRY_SECONDS):
+            while appender.allocated_end - appender.end <= segments.size and self.failure is None:
+                base = appender.allocated_end
+                try:
+                    segments.adopt(base, await self._files.run(segments.create, base))
+                except OSError as error:
+                    self._set_shortage(error)
+                    # Otherwise each finished write would bring on another attempt.
+                    await asyncio.sleep(RETRY_SECONDS / 2)
+                    break
+                appender.allocated_end = base + segments.size
+                self.announce_room()
+            else:
+                if self.shortage is not None and not self._writer.write_error:
+                    log.info("The commit log can grow again.")
+                    self.shortage = None
+
+    def _set_shortage(self, error: OSError) -> None:
+        folder = self._config.log_path
+        shortage = (
+            f"the disk of {folder} is full ({error.strerror}). Free some space or lower "
+            "fileReservedTime; sends resume by themselves."
+            if error.errno in FULL_DISK_ERRORS
+            else f"no new file can be made in {folder} ({error.strerror}). Check the folder."
+        )
+        if self.shortage is None:
+            log.error("Sends will be refused when the current file is used up: %s", shortage)
+        self.shortage = shortage
+        self._appender.send_limit = 0
+        self.announce_room()
+
+    async def close(self) -> None:
+        """Stop the threads. What is not flushed by now may be left unwritten."""
+        self.failure = self.failure or "the store has been closed."
+        self._appender.send_limit = 0
+        self._confirm_waiters.fail(self.unknown_outcome)
+        self._flush_waiters.fail(self.unknown_outcome)
+        self.announce_room()
+        self._flushing.stop()
+        self._allocating.stop()
+        await asyncio.gather(*self._tasks)
+        while self._job:  # noqa: ASYNC110 - only after a failure or a forced stop.
+            await asyncio.sleep(0.01)
+        self._writer.stop()
+        self._thread.join()
+        self._files.shutdown()
+        self._loop.remove_reader(self._done_pipe[0])
+        for descriptor in self._done_pipe:
+            os.close(descriptor)

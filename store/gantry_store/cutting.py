@@ -1,0 +1,79 @@
+"""Shortens the log of a store that is not serving. What is cut off is kept in `gantry/cut/`."""
+
+import logging
+import os
+import time
+
+from gantry_store import scanner, system
+from gantry_store.checkpoint import Checkpoint
+from gantry_store.config import StoreConfig
+from gantry_store.disk import Disk
+
+log = logging.getLogger(__name__)
+
+
+def erase_from(config: StoreConfig, disk: Disk, log_offset: int) -> int:
+    """Durably leave nothing but zeros from `log_offset` on. Return how many bytes were cut."""
+    cut_bytes = 0
+    for segment in reversed(scanner.list_segments(config.log_path)):
+        position = log_offset - segment.base
+        if position >= config.segment_bytes:
+            break
+        saved = _save_leftovers(config, disk, segment, max(position, 0))
+        cut_bytes += saved
+        if position < 0:
+            disk.remove(segment.path)
+            disk.sync_directory(config.log_path)
+            continue
+        with disk.opened(segment.path) as descriptor:
+            if saved:
+                disk.resize(descriptor, position)
+                disk.resize(descriptor, config.segment_bytes)
+            try:
+                disk.allocate(descriptor, config.segment_bytes)
+            except OSError as error:
+                log.error("Cannot preallocate %s: %s.", segment.path, error.strerror)
+            disk.sync(descriptor)
+    return cut_bytes
+
+
+def _save_leftovers(config: StoreConfig, disk: Disk, segment: scanner.Segment, start: int) -> int:
+    """Copy what is not zeros to a side file, named by its log offset. Return its size."""
+    target = config.own_path / "cut" / f"{segment.base + start:020d}-{time.time_ns() // 10**6}"
+    size, saving = 0, True
+    with segment.path.open("rb", buffering=0) as file:
+        for first, last in list(system.data_ranges(file.fileno(), start, segment.size)):
+            for position in range(first, last, scanner.CHUNK_BYTES):
+                chunk = os.pread(file.fileno(), min(scanner.CHUNK_BYTES, last - position), position)
+                if chunk == bytes(len(chunk)):
+                    continue
+                chunk = chunk.rstrip(b"\0")
+                size = position - start + len(chunk)
+                try:
+                    if saving:
+                        disk.make_directories(target.parent)
+                        with disk.opened(target) as descriptor:
+                            disk.write(descriptor, chunk, position - start)
+                except OSError as error:
+                    log.error("Cannot keep what is cut from the log in %s: %s.", target, error)
+                    saving = False
+    if size and saving:
+        disk.sync_files(config.own_path, [str(target)])
+    return size
+
+
+def cut_log(config: StoreConfig, disk: Disk, log_offset: int) -> int:
+    """End the log at a record boundary, whatever was acknowledged. The caller holds the lock.
+
+    Return how many bytes were cut. If the checkpoint lay further on, the next start rebuilds the
+    queues and the index.
+    """
+    checkpoint = Checkpoint.read(config)
+    if checkpoint is not None and checkpoint.log_offset > log_offset:
+        start = checkpoint.log_start
+        expired = [mark for mark in checkpoint.queues if mark.last_log_offset < start]
+        confirmed = min(checkpoint.confirmed, log_offset)
+        # Twice, so that the backup does not lie further on either.
+        for _ in range(2):
+            Checkpoint(start, 0, confirmed, 0, expired, [], clean=False).write(config, disk)
+    return erase_from(config, disk, log_offset)

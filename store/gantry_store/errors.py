@@ -1,0 +1,34 @@
+"""What the store can refuse. Each message names the cause and what to do."""
+
+import asyncio
+
+from gantry_protocol.codes import ResponseCode
+from gantry_protocol.errors import RequestError
+
+
+class CannotOpen(Exception):
+    """The store is locked, unreadable, or laid out for other settings."""
+
+
+class MessageTooLarge(RequestError):
+    def __init__(self, remark: str) -> None:
+        super().__init__(ResponseCode.MESSAGE_ILLEGAL, remark)
+
+
+class StoreUnavailable(RequestError):
+    """The disk is full or has failed, or the store is closing."""
+
+    def __init__(self, remark: str) -> None:
+        super().__init__(ResponseCode.SERVICE_NOT_AVAILABLE, remark)
+
+
+class NoRoom(Exception):
+    """The disk is behind. Nothing was appended; try again once `ready` is done."""
+
+    def __init__(self, ready: asyncio.Future[None]) -> None:
+        super().__init__()
+        self.ready = ready
+
+    async def wait(self) -> None:
+        # Others share the future, so a cancelled waiter must not cancel it.
+        await asyncio.shield(self.ready)

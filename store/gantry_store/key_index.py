@@ -1,0 +1,57 @@
+"""The key index as a whole: its finished files, and those whose slots are still in memory."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from gantry_store._entries import OpenIndex, index_hash
+from gantry_store.config import StoreConfig
+from gantry_store.index_files import Chain, IndexFiles, IndexMark
+
+# Bounds the work of one search for a key that very many messages share.
+MAX_ENTRIES_PER_SEARCH = 200_000
+_NAME_FORMAT = "%Y%m%d%H%M%S%f"
+
+
+class KeyIndex:
+    def __init__(self, config: StoreConfig) -> None:
+        self.files = IndexFiles(config)
+        self.sealed: list[IndexMark] = []
+        # Oldest first. The last takes new keys; any others are full and about to be sealed.
+        self.open: list[OpenIndex] = []
+
+    def marks(self) -> list[IndexMark]:
+        return self.sealed + [IndexMark.of(index) for index in self.open]
+
+    def start_file(self) -> OpenIndex:
+        # Apache orders the files by name, so a name must be later even if the clock is not.
+        moment = datetime.now()
+        if marks := self.marks():
+            previous = datetime.strptime(marks[-1].name, _NAME_FORMAT)
+            moment = max(moment, previous + timedelta(milliseconds=1))
+        self.open.append(self.files.new_index(moment.strftime(_NAME_FORMAT)[:17]))
+        return self.open[-1]
+
+    def search(self, topic: str, key: str, begin_ms: int, end_ms: int) -> Iterator[int]:
+        """Return log offsets that may have a key, newest first. Iterating blocks."""
+        key_hash = index_hash(topic, key)
+        slot = self.files.slot_position(key_hash)
+        chains = [Chain(mark) for mark in self.sealed]
+        for index in self.open:
+            if head := int.from_bytes(index.slots[slot : slot + 4]):
+                unwritten = index.between(index.spilled, index.count)
+                chains.append(Chain(IndexMark.of(index), head, unwritten))
+        return self._walk(chains, key_hash, begin_ms, end_ms)
+
+    def _walk(
+        self, chains: list[Chain], key_hash: int, begin_ms: int, end_ms: int
+    ) -> Iterator[int]:
+        budget = MAX_ENTRIES_PER_SEARCH
+        for chain in reversed(chains):
+            if chain.mark.first_timestamp > end_ms or chain.mark.last_timestamp < begin_ms:
+                continue
+            for entry_hash, log_offset, second_ms in self.files.walk(chain, key_hash):
+                budget -= 1
+                if budget == 0 or second_ms + 1000 <= begin_ms:
+                    return
+                if entry_hash == key_hash and second_ms <= end_ms:
+                    yield log_offset

@@ -1,0 +1,236 @@
+"""Topics, groups, offsets and the like: tables whose changes are records in the log.
+
+A change is the JSON `{"table": name, "version": n, "rows": {key: value or null}}` in the state
+topic. Apache's JSON files are only snapshots, each stamped with the log offset to replay from. One
+without a stamp was written by Apache's broker, and holds for the log's present end.
+"""
+
+import json
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from gantry_protocol import fastjson
+from gantry_protocol.errors import MalformedData
+from gantry_protocol.records import Record
+from gantry_store.disk import backup_of
+from gantry_store.errors import NoRoom
+from gantry_store.store import Message, Store, now_ms
+
+log = logging.getLogger(__name__)
+
+STATE_TOPIC = "rmq_sys_gantry_state"
+STAMP = "gantryLogOffset"
+MAX_CHANGE_BYTES = 256 * 1024
+# An unchanged snapshot is renewed after this many records, which bounds the replay at a start.
+MAX_RECORDS_BEHIND = 2000
+_RECORDS_PER_READ = 256
+
+
+class Table:
+    """Rows of JSON by key. A row is replaced, never changed in place."""
+
+    def __init__(
+        self, name: str, file: str, is_row: Callable[[Any], bool] = lambda row: True
+    ) -> None:
+        """`name` is the member of the snapshot `file`, a path within the store, for these rows."""
+        self.name = name
+        self.file = file
+        self.is_row = is_row
+        self.rows: dict[str, Any] = {}
+        self.version = 0
+        self.changed_at = 0
+        # Called with the keys that were set or removed.
+        self.on_change: list[Callable[[list[str]], None]] = []
+
+    @property
+    def data_version(self) -> dict[str, int]:
+        return {"counter": self.version, "stateVersion": 0, "timestamp": self.changed_at}
+
+    def apply(self, rows: Mapping[str, Any], version: int, timestamp: int) -> None:
+        for key, row in rows.items():
+            if row is None:
+                self.rows.pop(key, None)
+            else:
+                self.rows[key] = row
+        self.version, self.changed_at = version, timestamp
+        for listener in self.on_change:
+            listener(list(rows))
+
+
+class State:
+    def __init__(self, store: Store, tables: list[Table]) -> None:
+        # The tables that came from Apache's files and are not in the log yet.
+        self.imported: list[Table] = []
+        self._store = store
+        self._tables = {table.name: table for table in tables}
+        self._files: dict[str, list[Table]] = {}
+        for table in tables:
+            self._files.setdefault(table.file, []).append(table)
+        self._replay_from = dict.fromkeys(self._files, 0)
+        self._dirty: set[str] = set()
+        self._saved_at = dict.fromkeys(self._files, 0)
+        # The next record of the state topic to apply, and the log offset that the tables reflect.
+        self._cursor = 0
+        self._applied_to = 0
+
+    async def load(self) -> None:
+        """Fill the tables from their snapshots and the log, and keep the snapshots fresh."""
+        store = self._store
+        for file in self._files:
+            await store.upkeep.worker.run(self._load_snapshot, file)
+        queue = store.queues.ensure(STATE_TOPIC, 0)
+        oldest = min(self._replay_from.values(), default=0)
+        files = store.queues.files(queue)
+        self._cursor = await store.reader.pool.run(files.first_at, oldest, queue.first, queue.base)
+        await self.catch_up()
+        store.upkeep.on_checkpoint.append(self._save)
+
+    async def catch_up(self) -> None:
+        """Apply the changes that were written to the log by other means than `update`."""
+        store = self._store
+        queue = store.queues.ensure(STATE_TOPIC, 0)
+        written = store.log.written
+        stop = queue.count_below(written)
+        while self._cursor < stop:
+            records, self._cursor = await store.reader.records(
+                queue, self._cursor, stop, _RECORDS_PER_READ
+            )
+            for record in records:
+                self._replay(record)
+        self._applied_to = max(self._applied_to, written)
+
+    def _replay(self, record: Record) -> None:
+        try:
+            change = json.loads(record.body)
+            table = self._tables.get(change["table"])
+            rows, version = dict(change["rows"]), int(change["version"])
+        except (ValueError, KeyError, TypeError):
+            log.error("Passing over the state record at log offset %d.", record.log_offset)
+            return
+        if table is not None and record.log_offset >= self._replay_from[table.file]:
+            table.apply(rows, version, record.store_timestamp)
+            self._dirty.add(table.file)
+        self._applied_to = max(self._applied_to, record.log_offset + record.size)
+
+    def update(self, table: Table, rows: Mapping[str, Any]) -> None:
+        """Set rows, or remove those given as None. Acknowledge once the log's end is confirmed.
+
+        It raises as `Store.append` does. A large change is several records, and may then have
+        taken effect in part; repeating it is harmless.
+        """
+        for part in self._parts(rows):
+            change = {"table": table.name, "version": table.version + 1, "rows": part}
+            body = json.dumps(change, separators=(",", ":")).encode()
+            appended = self._store.append(Message(STATE_TOPIC, 0, body), urgent=True)
+            self._cursor, self._applied_to = appended.queue_offset + 1, appended.end
+            self._dirty.add(table.file)
+            table.apply(part, table.version + 1, appended.store_timestamp)
+
+    def _parts(self, rows: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+        limit = min(MAX_CHANGE_BYTES, self._store.config.segment_bytes // 4)
+        part: dict[str, Any] = {}
+        size = 0
+        for key, row in rows.items():
+            size += (row_size := len(key) + len(json.dumps(row)))
+            if part and size > limit:
+                yield part
+                part, size = {}, row_size
+            part[key] = row
+        if part:
+            yield part
+
+    async def restate(self, tables: list[Table] | None = None) -> None:
+        """Append every row again, so that the log from here on holds all of the tables."""
+        for table in list(self._tables.values()) if tables is None else tables:
+            for part in list(self._parts(table.rows)):
+                while True:
+                    try:
+                        # Looked up anew, since a row may have changed while this waited.
+                        self.update(table, {key: table.rows.get(key) for key in part})
+                        break
+                    except NoRoom as no_room:
+                        await no_room.wait()
+            if table in self.imported:
+                self.imported.remove(table)
+                self._dirty.add(table.file)
+
+    # Snapshots
+
+    def _load_snapshot(self, file: str) -> None:
+        store, newest = self._store, self._store.config.root / file
+        usable = []
+        for path in filter(Path.exists, (newest, backup_of(newest))):
+            try:
+                document = self._parse(path.read_bytes(), self._files[file])
+            except MalformedData as error:
+                log.error("%s is garbled (%s) Going on from the last good state.", path, error)
+                store.parts.disk.rename(path, path.with_name(path.name + ".garbled"))
+                continue
+            if document.get(STAMP, 0) <= store.end:
+                usable.append(document)
+            else:
+                # Kept, it would pass for valid once the log has grown again.
+                log.warning("%s is ahead of the commit log, and is set aside.", path)
+                store.parts.disk.rename(path, path.with_name(path.name + ".ahead"))
+                store.parts.disk.sync_directory(path.parent)
+        if not usable:
+            return
+        document = usable[0]
+        # An import that a crash interrupted is followed by changes of ours, which must count.
+        foreign_end = min(store.parts.directory.checksummed_from, store.end)
+        self._replay_from[file] = document.get(STAMP, foreign_end)
+        version = document.get("dataVersion", {})
+        for table in self._files[file]:
+            table.rows.update(document.get(table.name, {}))
+            table.version, table.changed_at = version.get("counter", 0), version.get("timestamp", 0)
+            if STAMP not in document:
+                self.imported.append(table)
+
+    @staticmethod
+    def _parse(data: bytes, tables: list[Table]) -> dict[str, Any]:
+        document = fastjson.loads(data)
+        if not isinstance(document, dict) or tables[0].name not in document:
+            raise MalformedData(f"It has no {tables[0].name}.")
+        version = document.get("dataVersion", {})
+        numbers = [document.get(STAMP, 0), *version.values()] if isinstance(version, dict) else [""]
+        if not all(type(number) is int for number in numbers):
+            raise MalformedData("Its version is not made of numbers.")
+        for table in tables:
+            rows = document.get(table.name, {})
+            if not isinstance(rows, dict) or not all(map(table.is_row, rows.values())):
+                raise MalformedData(f"Its {table.name} has an unusable entry.")
+        return document
+
+    async def _save(self, last: bool) -> None:
+        store, stamp, cursor = self._store, self._applied_to, self._cursor
+        slack = 0 if last else MAX_RECORDS_BEHIND
+        files = [
+            file
+            for file, tables in self._files.items()
+            if (file in self._dirty or cursor - self._saved_at[file] > slack)
+            and not any(table in self.imported for table in tables)
+        ]
+        documents = {file: self._snapshot(file, stamp) for file in files}
+        self._dirty.difference_update(files)
+        try:
+            # A snapshot must never be ahead of what survives a power cut.
+            await store.log.until_flushed(stamp if files else 0)
+            for file, document in documents.items():
+                await store.upkeep.worker.run(self._write, file, document)
+                self._saved_at[file] = cursor
+        except BaseException:
+            self._dirty.update(files)
+            raise
+
+    def _snapshot(self, file: str, stamp: int) -> dict[str, Any]:
+        tables = self._files[file]
+        version = tables[0].data_version | {"timestamp": tables[0].changed_at or now_ms()}
+        rows = {table.name: dict(table.rows) for table in tables}
+        return {"dataVersion": version, STAMP: max(stamp, self._replay_from[file]), **rows}
+
+    def _write(self, file: str, document: dict[str, Any]) -> None:
+        store = self._store
+        content = json.dumps(document).encode()
+        store.parts.disk.replace_file(store.config.root / file, content, keep_backup=True)

@@ -1,0 +1,261 @@
+"""A store: one commit log, and the queues and key index that are derived from it.
+
+Everything is called on one event loop. An append is in order at once, and may be acknowledged when
+`log.confirmed` has reached its `end`.
+"""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from gantry_protocol.properties import CHECKSUM_PROPERTY, encode_properties
+from gantry_protocol.records import Record, SysFlag
+from gantry_store._appender import NameSet
+from gantry_store._entries import Queue
+from gantry_store.commit_log import CommitLog
+from gantry_store.config import StoreConfig
+from gantry_store.disk import Disk
+from gantry_store.errors import CannotOpen, NoRoom, StoreUnavailable
+from gantry_store.parts import Parts
+from gantry_store.queues import DELETIONS_TOPIC
+from gantry_store.reader import Reader
+from gantry_store.recovery import Recovered, recover
+from gantry_store.upkeep import Upkeep
+
+log = logging.getLogger(__name__)
+
+CLOSE_FLUSH_SECONDS = 60
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+@dataclass(slots=True)
+class Message:
+    """A message to append."""
+
+    topic: str
+    queue_id: int
+    body: bytes
+    properties: dict[str, str] = field(default_factory=dict)
+    flag: int = 0
+    sys_flag: int = 0
+    born_timestamp: int = field(default_factory=now_ms)
+    # Packed; empty for the store's own host.
+    born_host: bytes = b""
+    reconsume_times: int = 0
+    prepared_offset: int = 0
+
+    @classmethod
+    def copy_of(cls, record: Record) -> Self:
+        """Start from a stored message, without its transaction state."""
+        return cls(
+            record.topic,
+            record.queue_id,
+            record.body,
+            dict(record.properties),
+            record.flag,
+            record.sys_flag & ~SysFlag.TRANSACTION_MASK,
+            record.born_timestamp,
+            record.born_host,
+            record.reconsume_times,
+        )
+
+
+class Appended(NamedTuple):
+    log_offset: int
+    queue_offset: int
+    end: int
+    store_timestamp: int
+
+
+class Store:
+    def __init__(self, parts: Parts, recovered: Recovered) -> None:
+        """Use `Store.open`."""
+        self.parts = parts
+        self.config = parts.config
+        self.recovered = recovered
+        self.queues = parts.queues
+        self.appender = parts.appender
+        self.log = CommitLog(
+            parts.config, parts.disk, parts.segments, parts.appender, recovered.confirmed
+        )
+        self.reader = Reader(parts, self.log)
+        self.upkeep = Upkeep(parts, self.log)
+        self._refusal: str | None = None
+
+    @classmethod
+    async def open(cls, config: StoreConfig, disk: Disk | None = None) -> Self:
+        """Lock and recover a store, making it if need be. Raises CannotOpen."""
+        parts = Parts(config, disk or Disk())
+        opening = asyncio.ensure_future(asyncio.to_thread(_acquire_and_recover, parts))
+        try:
+            store = cls(parts, await asyncio.shield(opening))
+        except BaseException:
+            await asyncio.gather(opening, return_exceptions=True)
+            parts.segments.close()
+            parts.directory.release()
+            raise
+        try:
+            await store.upkeep.start()
+            if store.log.failure is not None:
+                raise CannotOpen(f"Cannot start: {store.log.failure}")
+        except BaseException:
+            await store.close(cleanly=False)
+            raise
+        return store
+
+    @property
+    def start(self) -> int:
+        """The log offset of the oldest retained segment."""
+        return self.parts.segments.start
+
+    @property
+    def end(self) -> int:
+        return self.appender.end
+
+    # Appending
+
+    def refuse_appends(self, reason: str | None) -> None:
+        """Refuse every append with this reason from now on, or take them again if None."""
+        self._refusal = reason
+        self.appender.send_limit = 0
+        self.log.announce_room()
+
+    @property
+    def takes_appends(self) -> bool:
+        return self._refusal is None and self.log.failure is None
+
+    def check_room(self, *, urgent: bool = False) -> None:
+        """Raise NoRoom or StoreUnavailable unless an append may go ahead.
+
+        An `urgent` one, for a small state record, is not slowed, and may use a full disk's reserve.
+        """
+        if self._refusal is not None:
+            raise StoreUnavailable(f"Nothing was stored: {self._refusal}")
+        if urgent:
+            self.log.check_alive()
+            self.upkeep.check_started()
+        elif self.appender.end >= self.appender.send_limit:
+            self.log.check_alive()
+            self.upkeep.check_room()
+            self.log.check_room()
+
+    def append(self, message: Message, *, urgent: bool = False) -> Appended:
+        """Append a message, or raise NoRoom, StoreUnavailable or MessageTooLarge and do nothing."""
+        self.check_room(urgent=urgent)
+        return self._append(self.queues.ensure(message.topic, message.queue_id), message)
+
+    def _append(self, queue: Queue, message: Message) -> Appended:
+        appender = self.appender
+        message.properties.pop(CHECKSUM_PROPERTY, None)
+        placed = appender.append(
+            queue,
+            message.body,
+            encode_properties(message.properties),
+            message.flag,
+            message.sys_flag,
+            message.born_timestamp,
+            message.born_host or appender.store_host,
+            message.reconsume_times,
+            message.prepared_offset,
+        )
+        if placed is None:
+            raise self.log.no_room()
+        self.log.commit_soon()
+        return Appended(*placed, appender.end, appender.last_timestamp)
+
+    async def put(self, message: Message, *, urgent: bool = False) -> Appended:
+        """Append a message, waiting for room. A check made before this may be stale after it."""
+        while True:
+            try:
+                return self.append(message, urgent=urgent)
+            except NoRoom as no_room:
+                await no_room.wait()
+
+    def append_batch(
+        self,
+        queue: Queue,
+        batch: bytes,
+        extra_properties: bytes,
+        unusual: NameSet | None,
+        sys_flag: int,
+        born_timestamp: int,
+        born_host: bytes,
+    ) -> list[int]:
+        """Append all of a batch body, or none if a message has an `unusual` property.
+
+        Return the log offsets. It raises as `append` does.
+        """
+        self.check_room()
+        log_offsets = self.appender.append_batch(
+            queue, batch, extra_properties, unusual, sys_flag, born_timestamp, born_host
+        )
+        if log_offsets is None:
+            raise self.log.no_room()
+        self.log.commit_soon()
+        return log_offsets
+
+    def append_copy(self, data: bytes | memoryview, *, records: bool) -> None:
+        """Continue the log with another log's bytes, which lie within one segment.
+
+        They are whole, intact records, or else a segment's blank end or a hole.
+        """
+        self.log.check_alive()
+        self.upkeep.check_room()
+        if self.end - self.log.written > len(self.appender.buffer) // 4:
+            raise NoRoom(self.log.room())
+        if self.end + len(data) > self.appender.allocated_end:
+            raise self.log.no_room()
+        self.appender.copy_in(data)
+        if records:
+            self.parts.replay(data)
+        self.log.commit_soon()
+
+    def delete_topic(self, topic: str) -> None:
+        """Drop a topic's queues, so that the same name starts again at offset 0."""
+        self.check_room(urgent=True)
+        if self.queues.of_topic(topic):
+            marker = Message(DELETIONS_TOPIC, 0, topic.encode())
+            appended = self._append(Queue(DELETIONS_TOPIC, 0), marker)
+            self.queues.delete_topic(topic, appended.log_offset)
+
+    # Closing
+
+    async def close(self, *, cleanly: bool = True) -> None:
+        """Flush and release the store. If that fails, the next start recovers as after a crash."""
+        self.refuse_appends("the broker is stopping. Send to another one, or again shortly.")
+        parts = self.parts
+        try:
+            try:
+                async with asyncio.timeout(CLOSE_FLUSH_SECONDS):
+                    await self.log.until_flushed(self.end if cleanly else 0)
+            except TimeoutError:
+                self.log.fail("flushing", f"no answer in {CLOSE_FLUSH_SECONDS} s")
+            except StoreUnavailable:
+                pass  # The log has failed, and has said so.
+            cleanly = await self.upkeep.stop(cleanly=cleanly)
+        finally:
+            await self.log.close()
+            self.reader.pool.shutdown()
+            parts.segments.close()
+        try:
+            if cleanly:
+                parts.directory.mark_stopped()
+        finally:
+            parts.directory.release()
+
+
+def _acquire_and_recover(parts: Parts) -> Recovered:
+    try:
+        parts.directory.acquire()
+        return recover(parts)
+    except OSError as error:
+        path = error.filename or parts.config.root
+        raise CannotOpen(
+            f"Cannot open the store: {path}: {error.strerror}. Check the folder's permissions and "
+            "free space, or set storePathRootDir to another."
+        ) from error

@@ -1,0 +1,65 @@
+"""Calls that only Linux has, each with a portable fallback."""
+
+import errno
+import fcntl
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+_CGROUP_LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def allocate(descriptor: int, size: int) -> None:
+    """Give a file its size and, where the system can, the blocks for it."""
+    if sys.platform == "linux":
+        try:
+            os.posix_fallocate(descriptor, 0, size)
+            return
+        except OSError as error:
+            if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
+                raise
+    os.ftruncate(descriptor, size)
+
+
+def sync_data(descriptor: int) -> None:
+    if sys.platform == "darwin":
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    else:
+        os.fdatasync(descriptor)
+
+
+def sync_file_system(descriptor: int) -> bool:
+    """Sync all of the file system that holds a file. False if the system has no such call."""
+    if sys.platform != "linux":
+        return False
+    import ctypes  # Most brokers never get here, and it slows the start.
+
+    if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return True
+
+
+def data_ranges(descriptor: int, start: int, stop: int) -> Iterator[tuple[int, int]]:
+    """Yield the ranges of a file that may hold anything but zeros."""
+    while start < stop:
+        try:
+            first = os.lseek(descriptor, start, os.SEEK_DATA)
+            start = os.lseek(descriptor, first, os.SEEK_HOLE)
+        except OSError as error:
+            if error.errno != errno.ENXIO:
+                yield start, stop
+            return
+        if first < stop:
+            yield first, min(start, stop)
+
+
+def memory_bytes() -> int:
+    """Return the machine's memory, or the container's limit if that is lower."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for name in _CGROUP_LIMIT_FILES:
+        try:
+            limits.append(int(Path(name).read_text()))
+        except (OSError, ValueError):
+            continue
+    return min(limits)

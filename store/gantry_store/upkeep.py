@@ -1,0 +1,204 @@
+"""Background work on a running store's derived files: spilling, checkpoints and expiry."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from gantry_store._entries import Queue
+from gantry_store.checkpoint import Checkpoint
+from gantry_store.commit_log import FULL_DISK_ERRORS, CommitLog
+from gantry_store.errors import NoRoom, StoreUnavailable
+from gantry_store.parts import Parts
+from gantry_store.spill import Spill
+from gantry_store.waiting import Chore, Worker
+
+log = logging.getLogger(__name__)
+
+# Queue entries wait longer than keys, because they may be spread over thousands of files.
+SPILL_QUEUE_ENTRIES = 200_000
+SPILL_KEYS = 50_000
+# Past these, senders wait.
+MAX_UNSPILLED_QUEUE_ENTRIES = 1_500_000
+MAX_UNSPILLED_KEYS = 1_000_000
+MAX_OPEN_INDEX_FILES = 4
+# Planning happens on the loop, so it is done in slices.
+QUEUES_PER_SPILL = 256
+RETRY_SECONDS = 0.5
+
+
+class Upkeep:
+    def __init__(self, parts: Parts, commit_log: CommitLog) -> None:
+        # Each runs with every checkpoint, and is told whether it is the last.
+        self.on_checkpoint: list[Callable[[bool], Awaitable[None]]] = []
+        self.worker = Worker("checkpoint")
+        self._parts = parts
+        self._log = commit_log
+        self._spill_worker = Worker("spill")
+        self._spilling, self._checkpointing = Chore(), Chore()
+        self._spill_lock, self._checkpoint_lock = asyncio.Lock(), asyncio.Lock()
+        self._checkpointed: tuple[int, int, int] | None = None
+        # Why the last spill or checkpoint could not be written, if it was for lack of space.
+        self._shortage: str | None = None
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def start(self) -> None:
+        await self._attempt(self.checkpoint())
+        self._tasks = [
+            asyncio.create_task(self._keep_spilling()),
+            asyncio.create_task(self._keep_checkpointing()),
+        ]
+
+    def check_started(self) -> None:
+        """Raise unless the files say that the store is in use, as they must before an append."""
+        if self._checkpointed is None:
+            raise StoreUnavailable(f"Nothing was stored: {self._shortage or self._log.failure}")
+
+    def check_room(self) -> None:
+        self.check_started()
+        parts = self._parts
+        entries, keys = parts.appender.unspilled_entries, parts.spiller.unspilled_keys
+        if entries > SPILL_QUEUE_ENTRIES or keys > SPILL_KEYS or len(parts.keys.open) > 1:
+            self._spilling.nudge()
+        if (
+            entries > MAX_UNSPILLED_QUEUE_ENTRIES
+            or keys > MAX_UNSPILLED_KEYS
+            or len(parts.keys.open) > MAX_OPEN_INDEX_FILES
+        ):
+            if self._shortage is not None:
+                raise StoreUnavailable(f"Nothing was stored: {self._shortage}")
+            raise NoRoom(self._log.room())
+
+    async def _attempt(self, work: Awaitable[None]) -> bool:
+        try:
+            await work
+        except StoreUnavailable:
+            return False  # The log has failed, and has said so.
+        except OSError as error:
+            if error.errno not in FULL_DISK_ERRORS:
+                self._log.fail("writing to", error)
+            elif self._shortage is None:
+                self._shortage = (
+                    f"the disk of {self._parts.config.root} is full. Free some space; "
+                    "sends resume by themselves."
+                )
+                log.error("Queues and index are held in memory: %s", self._shortage)
+            return False
+        finally:
+            self._log.announce_room()
+        self._shortage = None
+        return True
+
+    async def _keep_spilling(self) -> None:
+        while await self._spilling.due(self._parts.config.checkpoint_interval_seconds):
+            with_queues = self._parts.appender.unspilled_entries > SPILL_QUEUE_ENTRIES
+            if not await self._attempt(self._spill(queues=with_queues)):
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def _keep_checkpointing(self) -> None:
+        interval = self._parts.config.checkpoint_interval_seconds
+        while await self._checkpointing.due(RETRY_SECONDS if self._shortage else interval):
+            await self._attempt(self.checkpoint())
+
+    async def _spill(self, *, queues: bool, seal_all: bool = False) -> None:
+        spiller = self._parts.spiller
+        async with self._spill_lock:
+            self._log.check_alive()
+            await self._perform(spiller.plan_keys(seal_all=seal_all), [])
+            if queues:
+                # One spill late, so that consumers just behind the end are served from memory.
+                spiller.free_spilled(self._log.confirmed)
+                waiting = spiller.take_dirty_queues()
+                while waiting or self._parts.queues.obsolete_folders:
+                    batch, waiting = waiting[:QUEUES_PER_SPILL], waiting[QUEUES_PER_SPILL:]
+                    await self._perform(spiller.plan_queues(batch), waiting)
+
+    async def _perform(self, spill: Spill, unplanned: list[Queue]) -> None:
+        spiller = self._parts.spiller
+        if spill.removals or spill.writes or spill.sealing:
+            try:
+                await self._spill_worker.run(spiller.perform, spill)
+            except BaseException:
+                spiller.abandon(spill, unplanned)
+                raise
+            spiller.finish(spill)
+
+    async def checkpoint(self, *, last: bool = False) -> None:
+        """Put everything appended so far on disk, so that recovery need not replay it."""
+        parts, commit_log = self._parts, self._log
+        async with self._checkpoint_lock:
+            position = (parts.segments.start, parts.appender.end, commit_log.confirmed)
+            if position == self._checkpointed and not last:
+                await self._spill(queues=True)
+            else:
+                timestamp = parts.appender.last_timestamp
+                marks = parts.queues.marks(), parts.keys.marks()
+                checkpoint = Checkpoint(*position, timestamp, *marks, clean=last)
+                await self._spill(queues=True, seal_all=last)
+                await commit_log.until_flushed(checkpoint.log_offset)
+                files, parts.spiller.unsynced_files = parts.spiller.unsynced_files, set()
+                try:
+                    await self.worker.run(self._write, checkpoint, files)
+                except BaseException:
+                    parts.spiller.unsynced_files |= files
+                    raise
+                self._checkpointed = position
+            for listener in self.on_checkpoint:
+                await listener(last)
+
+    def _write(self, checkpoint: Checkpoint, files: set[str]) -> None:
+        parts = self._parts
+        parts.disk.sync_files(parts.config.root, files)
+        if self._checkpointed is None:
+            # Before the checkpoint, which would hide that Apache's broker wrote the log's end.
+            parts.directory.save_format()
+        checkpoint.write(parts.config, parts.disk)
+        if self._checkpointed is None:
+            parts.directory.mark_running()
+
+    async def expire_before(self, log_offset: int) -> None:
+        """Delete the log's whole segments before an offset, and the entries that point there."""
+        parts, segments = self._parts, self._parts.segments
+        start = segments.base_of(min(log_offset, self._log.flushed - 1, self._log.confirmed))
+        if start <= segments.start:
+            return
+        # The checkpoint must not fall behind the log's start, but a full disk must not stop this.
+        await self._attempt(self.checkpoint())
+        async with self._checkpoint_lock, self._spill_lock:
+            ranges = [(queue, queue.first, queue.base) for queue in parts.queues]
+            firsts = await self.worker.run(self._first_offsets, ranges, start)
+            for (queue, _, base), first in zip(ranges, firsts, strict=True):
+                queue.first = max(first, queue.count_below(start)) if first >= base else first
+            old_start, segments.start = segments.start, start
+            expired = [mark for mark in parts.keys.sealed if mark.last_log_offset < start]
+            del parts.keys.sealed[: len(expired)]
+            names = [mark.name for mark in expired]
+            await self.worker.run(
+                self._remove, old_start, start, [each[0] for each in ranges], names
+            )
+        self._checkpointing.nudge()
+
+    def _first_offsets(self, ranges: list[tuple[Queue, int, int]], start: int) -> list[int]:
+        files = self._parts.queues.files
+        return [files(queue).first_at(start, first, base) for queue, first, base in ranges]
+
+    def _remove(self, old_start: int, start: int, queues: list[Queue], names: list[str]) -> None:
+        parts, disk = self._parts, self._parts.disk
+        for base in range(old_start, start, parts.segments.size):
+            disk.remove(parts.segments.path(base))
+            # Oldest first even through a power cut, or the log would seem to have a hole.
+            disk.sync_directory(parts.config.log_path)
+        for name in names:
+            disk.remove(parts.keys.files.path(name))
+        for queue in queues:
+            parts.queues.files(queue).remove_before(disk, min(queue.first, queue.spilled))
+
+    async def stop(self, *, cleanly: bool) -> bool:
+        """End the background work. Return whether a last, clean checkpoint was written."""
+        self._spilling.stop()
+        self._checkpointing.stop()
+        try:
+            await asyncio.gather(*self._tasks)
+            return cleanly and await self._attempt(self.checkpoint(last=True))
+        finally:
+            self._spill_worker.shutdown()
+            self.worker.shutdown()
