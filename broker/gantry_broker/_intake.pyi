@@ -1,0 +1,28 @@
+from typing import Any
+
+from gantry_store._appender import Appender, NameSet
+from gantry_store._entries import Queue
+
+class Intake:
+    lanes: dict[bytes, list[Queue]]
+    """By topic, the queues that a plain send may go to."""
+
+    def __init__(
+        self,
+        appender: Appender,
+        unusual: NameSet,
+        sys_flags: frozenset[int],
+        max_body_bytes: int,
+        max_timestamp: int,
+        extra: bytes,
+        reply_fields: dict[str, Any],
+    ) -> None:
+        """Take sends that have none of the `unusual` properties, adding the `extra` ones."""
+
+    def take(
+        self, data: bytearray | memoryview, start: int, end: int, born_host: bytes
+    ) -> tuple[int, bytes]:
+        """Append the sends that `data[start:end]` begins with.
+
+        Return the position of the first frame that is left, and the replies to those taken.
+        """

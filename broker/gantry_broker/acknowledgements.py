@@ -1,0 +1,134 @@
+"""Holds each reply back until the log has confirmed what its request appended."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from gantry_broker.settings import LiveSettings
+from gantry_protocol.codes import ResponseCode
+from gantry_protocol.frames import Command, decode_frame
+from gantry_store.errors import NoRoom
+from gantry_store.store import Store
+from gantry_transport import Connection, Handler, RetryLater
+from gantry_transport.service import Outcome
+
+_T = TypeVar("_T")
+
+SWEEP_SECONDS = 0.1
+_REMARKS = {
+    ResponseCode.FLUSH_DISK_TIMEOUT: "Appended, but not on disk within syncFlushTimeout.",
+    ResponseCode.SLAVE_NOT_AVAILABLE: "Stored on the master alone: too few slaves are in sync.",
+    ResponseCode.FLUSH_SLAVE_TIMEOUT: "Stored on the master, but not on its slaves in time.",
+}
+
+
+class _Pending(NamedTuple):
+    end: int
+    connection: Connection
+    frames: bytes
+    # When a send began to wait. Other replies have no way to say "stored, but", and just wait.
+    since: float | None
+
+
+class Acknowledgements:
+    def __init__(self, settings: LiveSettings, store: Store) -> None:
+        # What a confirmed send is told: not SUCCESS while there are fewer copies than promised.
+        self.send_result = ResponseCode.SUCCESS
+        self._settings = settings
+        self._store = store
+        self._log = store.log
+        self._loop = asyncio.get_running_loop()
+        self._pending: deque[_Pending] = deque()
+        self._sweep: asyncio.TimerHandle | None = None
+        store.log.on_advance.append(self._release)
+
+    def answer_sends(self, connection: Connection, frames: bytes) -> None:
+        """Write successful replies to the sends just appended, or else what became of them."""
+        log, end = self._log, self._store.appender.end
+        if log.confirmed >= end and not self.send_result:
+            connection.write(frames)
+            return
+        self._pending.append(_Pending(end, connection, frames, self._loop.time()))
+        if log.confirmed >= end or log.failure is not None:
+            self._release()
+        elif self._sweep is None:
+            self._sweep = self._loop.call_later(SWEEP_SECONDS, self._time_out)
+
+    def answer_send(self, connection: Connection, request: Command, response: Command) -> None:
+        if not request.is_one_way:
+            self.answer_sends(connection, response.answering(request).encode())
+
+    def guarded(self, handler: Handler) -> Handler:
+        """Let a plain handler append as it likes: it is slowed if need be, and its reply waits."""
+        appender = self._store.appender
+
+        def handle(connection: Connection, request: Command) -> Outcome:
+            end = appender.end
+            try:
+                outcome = handler(connection, request)
+            except NoRoom as no_room:
+                raise RetryLater(no_room.ready) from None
+            if appender.end == end or not isinstance(outcome, Command) or request.is_one_way:
+                return outcome
+            frame = outcome.answering(request).encode()
+            self._pending.append(_Pending(appender.end, connection, frame, None))
+            return None
+
+        return handle
+
+    async def durably(self, change: Callable[[], _T]) -> _T:
+        """Make a change, again if there was no room for it, and wait until it is confirmed."""
+        while True:
+            try:
+                result = change()
+                break
+            except NoRoom as no_room:
+                await no_room.wait()
+        await self._log.until_confirmed(self._store.end)
+        return result
+
+    def _release(self) -> None:
+        pending, log = self._pending, self._log
+        if not pending:
+            return
+        ready: dict[Connection, list[bytes]] = {}
+        while pending and (pending[0].end <= log.confirmed or log.failure is not None):
+            end, connection, frames, since = pending.popleft()
+            if end > log.confirmed:
+                error = log.unknown_outcome()
+                frames = _recode(frames, error.code, error.remark)
+            elif since is not None and self.send_result:
+                frames = _recode(frames, self.send_result, _REMARKS[self.send_result])
+            ready.setdefault(connection, []).append(frames)
+        for connection, replies in ready.items():
+            connection.write(b"".join(replies))
+
+    def _time_out(self) -> None:
+        settings, now = self._settings.current, self._loop.time()
+        waiting: deque[_Pending] = deque()
+        for each in self._pending:
+            code = None
+            if each.since is not None:
+                waited_ms = (now - each.since) * 1000
+                if each.end <= self._log.written:
+                    if waited_ms >= settings.slave_timeout:
+                        code = ResponseCode.FLUSH_SLAVE_TIMEOUT
+                elif self._store.config.sync_flush and waited_ms >= settings.sync_flush_timeout:
+                    code = ResponseCode.FLUSH_DISK_TIMEOUT
+            if code is None:
+                waiting.append(each)
+            else:
+                each.connection.write(_recode(each.frames, code, _REMARKS[code]))
+        self._pending = waiting
+        self._sweep = self._loop.call_later(SWEEP_SECONDS, self._time_out) if waiting else None
+
+
+def _recode(frames: bytes, code: int, remark: str) -> bytes:
+    recoded = []
+    response, position = decode_frame(frames, 0, len(frames))
+    while response is not None:
+        response.code, response.remark = code, remark
+        recoded.append(response.encode())
+        response, position = decode_frame(frames, position, len(frames))
+    return b"".join(recoded)

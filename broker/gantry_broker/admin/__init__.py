@@ -1,0 +1,1 @@
+"""What mqadmin and the dashboard ask of a broker, by subject."""

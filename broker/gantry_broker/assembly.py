@@ -1,0 +1,129 @@
+"""Builds a running broker. Each part's cleanup is registered where it starts."""
+
+import asyncio
+import contextlib
+from contextlib import AsyncExitStack
+
+from gantry_broker.acknowledgements import Acknowledgements
+from gantry_broker.admin import wiring as admin
+from gantry_broker.arrivals import Arrivals
+from gantry_broker.consumers import Consumers
+from gantry_broker.core import Core
+from gantry_broker.deferred import wiring as deferred
+from gantry_broker.deliveries import Deliveries
+from gantry_broker.endpoint import Endpoint
+from gantry_broker.groups import Groups, group_tables
+from gantry_broker.heartbeats import Heartbeats
+from gantry_broker.leases import Leases, lease_table
+from gantry_broker.lookups import Lookups
+from gantry_broker.offsets import Offsets, offset_tables
+from gantry_broker.positions import Positions
+from gantry_broker.posting import Posting
+from gantry_broker.producers import Producers
+from gantry_broker.pulling import Pulling
+from gantry_broker.registration import Registration
+from gantry_broker.replication import wiring as replication
+from gantry_broker.replies import Replies
+from gantry_broker.retries import Retries
+from gantry_broker.sending import Sending
+from gantry_broker.settings import LiveSettings
+from gantry_broker.storage import wiring as storage
+from gantry_broker.tasks import keep_running
+from gantry_broker.topics import Topics, topic_table
+from gantry_broker.traffic import Traffic
+from gantry_store.errors import StoreUnavailable
+from gantry_store.state import State
+from gantry_transport import Server, Service
+
+DRAIN_SECONDS = 10
+
+
+async def assemble(settings: LiveSettings, endpoint: Endpoint, stack: AsyncExitStack) -> Core:
+    core = await _build_core(settings, endpoint, stack)
+    sending, deliveries = _serve_clients(core, stack)
+    for subject in (replication, deferred, storage, admin):
+        await subject.install(core, stack)
+    stack.push_async_callback(_drain, core, sending, deliveries)
+    await endpoint.listen(core.server)
+    stack.push_async_callback(core.registration.stop)
+    await core.registration.start()
+    return core
+
+
+async def _build_core(settings: LiveSettings, endpoint: Endpoint, stack: AsyncExitStack) -> Core:
+    store = await storage.open_store(settings.current)
+    stack.push_async_callback(store.close)
+    store.appender.store_host = endpoint.packed
+    is_master = settings.current.broker_id == 0
+    if not is_master:
+        store.refuse_appends("this broker is a slave. Send to the master of its group.")
+    for_topics, for_groups = topic_table(), group_tables()
+    for_offsets, for_leases = offset_tables(), lease_table()
+    state = State(store, [for_topics, *for_groups, *for_offsets, for_leases, *deferred.tables()])
+    await state.load()
+    if is_master:
+        await state.restate(list(state.imported))
+    topics = Topics(settings, store, state, for_topics)
+    groups = Groups(settings, store, state, for_groups)
+    offsets = Offsets(store, state, for_offsets)
+    stack.callback(offsets.close)
+    service = Service()
+    return Core(
+        settings=settings,
+        endpoint=endpoint,
+        store=store,
+        state=state,
+        service=service,
+        server=Server(service, idle_seconds=settings.current.server_channel_max_idle_time_seconds),
+        acks=Acknowledgements(settings, store),
+        arrivals=Arrivals(store),
+        topics=topics,
+        groups=groups,
+        offsets=offsets,
+        leases=Leases(settings, topics, state, for_leases),
+        consumers=Consumers(settings, groups),
+        producers=Producers(),
+        posting=Posting(store),
+        traffic=Traffic(),
+        registration=Registration(settings, endpoint, topics),
+        is_master=is_master,
+        before_expiry=[lambda log_offset: state.restate()],
+    )
+
+
+def _serve_clients(core: Core, stack: AsyncExitStack) -> tuple[Sending, Deliveries]:
+    settings, store, topics, groups = core.settings, core.store, core.topics, core.groups
+    retries = Retries(
+        settings, store, topics, groups, core.leases, core.posting, core.traffic, core.acks
+    )
+    sending = Sending(settings, store, topics, core.posting, retries, core.acks)
+    deliveries = Deliveries(settings, store, core.arrivals, core.traffic, is_master=core.is_master)
+    heartbeats = Heartbeats(settings, topics, groups, core.consumers, core.producers, core.leases)
+    for part in (
+        sending,
+        retries,
+        heartbeats,
+        core.leases,
+        Replies(settings, core.endpoint, store, topics, sending, core.producers),
+        Pulling(settings, store, topics, groups, core.consumers, core.offsets, deliveries),
+        Positions(store, topics, groups, core.offsets),
+        Lookups(settings, store),
+    ):
+        core.serve(part.handlers)
+    core.service.intake = sending.take
+    core.service.on_close += [deliveries.connection_closed, heartbeats.connection_closed]
+    keep_running(stack, heartbeats.keep_dropping_silent_clients)
+    return sending, deliveries
+
+
+async def _drain(core: Core, sending: Sending, deliveries: Deliveries) -> None:
+    """Refuse new sends, answer everything that was taken, and then close the connections."""
+    core.server.stop_listening()
+    sending.stop()
+    with contextlib.suppress(TimeoutError, StoreUnavailable):
+        async with asyncio.timeout(DRAIN_SECONDS):
+            await core.store.log.until_confirmed(core.store.end if core.is_master else 0)
+    deliveries.stop_holding()
+    # It is the broker that leaves, so its clients keep their leases.
+    core.service.on_close.clear()
+    await core.server.close()

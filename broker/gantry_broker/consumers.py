@@ -1,0 +1,147 @@
+"""The consumers that are connected, by group, and the notices that make them rebalance."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gantry_broker.groups import Groups
+from gantry_broker.producers import Client
+from gantry_broker.settings import LiveSettings
+from gantry_broker.subscriptions import Subscription
+from gantry_protocol.codes import RequestCode
+from gantry_protocol.errors import quoted
+from gantry_protocol.frames import Command
+from gantry_protocol.names import RETRY_PREFIX
+from gantry_transport import Connection
+
+log = logging.getLogger(__name__)
+
+_MAX_CLIENTS_NAMED = 8
+
+
+@dataclass(slots=True)
+class Member:
+    client: Client
+    # Apache's names: CONSUME_ACTIVELY or CONSUME_PASSIVELY, CLUSTERING or BROADCASTING.
+    consume_type: str
+    message_model: str
+    start_from: str
+    subscriptions: dict[str, Subscription]
+
+    @property
+    def interests(self) -> frozenset[tuple[str, str]]:
+        return frozenset(
+            (topic, subscription.meaning)
+            for topic, subscription in self.subscriptions.items()
+            if not topic.startswith(RETRY_PREFIX)
+        )
+
+
+class Consumers:
+    def __init__(self, settings: LiveSettings, groups: Groups) -> None:
+        self.groups: dict[str, dict[Connection, Member]] = {}
+        # The groups that are so now, and how often one has become so since the start.
+        self.with_differing_subscriptions: set[str] = set()
+        self.with_shared_client_id: set[str] = set()
+        self.differing_subscriptions_total = 0
+        self.shared_client_id_total = 0
+        self._settings = settings
+        self._configs = groups
+        self._groups_of: dict[Connection, set[str]] = {}
+
+    def join(self, group: str, member: Member) -> None:
+        connection = member.client.connection
+        members = self.groups.setdefault(group, {})
+        before, members[connection] = members.get(connection), member
+        self._groups_of.setdefault(connection, set()).add(group)
+        if (
+            before is None
+            or before.client.client_id != member.client.client_id
+            or before.subscriptions.keys() != member.subscriptions.keys()
+        ):
+            self._changed(group)
+        elif before.subscriptions != member.subscriptions:
+            self._review(group)
+
+    def leave(self, group: str, connection: Connection) -> None:
+        members = self.groups.get(group, {})
+        if members.pop(connection, None) is not None:
+            self._groups_of[connection].discard(group)
+            if not members:
+                del self.groups[group]
+            self._changed(group)
+
+    def leave_all(self, connection: Connection) -> None:
+        for group in list(self._groups_of.get(connection, ())):
+            self.leave(group, connection)
+        self._groups_of.pop(connection, None)
+
+    def expire(self, is_silent: Callable[[Client], bool]) -> None:
+        for group, members in list(self.groups.items()):
+            for client in [each.client for each in members.values() if is_silent(each.client)]:
+                log.info("%s leaves group %s: no heartbeat.", quoted(client.client_id), group)
+                self.leave(group, client.connection)
+
+    def client_ids(self, group: str) -> list[str]:
+        # Listed twice, an id would leave a share of the queues to nobody.
+        return sorted({member.client.client_id for member in self.groups.get(group, {}).values()})
+
+    def subscriptions(self, group: str) -> dict[str, Subscription]:
+        """Return the group's newest subscription to each topic."""
+        every = (
+            each
+            for member in self.groups.get(group, {}).values()
+            for each in member.subscriptions.values()
+        )
+        return {each.topic: each for each in sorted(every, key=lambda each: each.version)}
+
+    def _changed(self, group: str) -> None:
+        self._review(group)
+        config = self._configs.all.get(group)
+        if self._settings.current.notify_consumer_ids_changed_enable and (
+            config is None or config.notices_enabled
+        ):
+            for connection in self.groups.get(group, {}):
+                if not connection.is_congested:
+                    connection.notify(
+                        Command(RequestCode.NOTIFY_CONSUMER_IDS_CHANGED, {"consumerGroup": group})
+                    )
+
+    def _review(self, group: str) -> None:
+        """Say so when a group comes into a state in which it silently loses or repeats messages."""
+        members = list(self.groups.get(group, {}).values())
+        by_interests = {
+            interests: member
+            for member in members
+            if member.message_model == "CLUSTERING" and (interests := member.interests)
+        }
+        if _enters(self.with_differing_subscriptions, group, len(by_interests) > 1):
+            self.differing_subscriptions_total += 1
+            log.warning(
+                "Members of group %s have different subscriptions, so each skips messages that "
+                "another wants: %s. Give them the same subscription, or separate groups.",
+                group,
+                "; ".join(
+                    f"{quoted(member.client.client_id)} wants {quoted(dict(sorted(interests)))}"
+                    for interests, member in list(by_interests.items())[:_MAX_CLIENTS_NAMED]
+                ),
+            )
+        by_id: dict[str, list[str]] = {}
+        for member in members:
+            by_id.setdefault(member.client.client_id, []).append(member.client.connection.peer)
+        shared = [(client_id, peers) for client_id, peers in by_id.items() if len(peers) > 1]
+        if _enters(self.with_shared_client_id, group, bool(shared)):
+            self.shared_client_id_total += 1
+            log.warning(
+                "Members of group %s share the client id %s (from %s), so they take the same "
+                "queues. Give each its own instance name.",
+                group,
+                quoted(shared[0][0]),
+                ", ".join(shared[0][1][:_MAX_CLIENTS_NAMED]),
+            )
+
+
+def _enters(groups: set[str], group: str, holds: bool) -> bool:
+    is_new = holds and group not in groups
+    (groups.add if holds else groups.discard)(group)
+    return is_new

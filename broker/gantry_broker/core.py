@@ -1,0 +1,54 @@
+"""What each subject's `wiring.install` picks from. Nothing else may hold it."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+
+from gantry_broker.acknowledgements import Acknowledgements
+from gantry_broker.arrivals import Arrivals
+from gantry_broker.consumers import Consumers
+from gantry_broker.endpoint import Endpoint
+from gantry_broker.groups import Groups
+from gantry_broker.leases import Leases
+from gantry_broker.offsets import Offsets
+from gantry_broker.posting import Posting
+from gantry_broker.producers import Producers
+from gantry_broker.registration import Registration
+from gantry_broker.settings import LiveSettings
+from gantry_broker.topics import Topics
+from gantry_broker.traffic import Traffic
+from gantry_store.state import State
+from gantry_store.store import Store
+from gantry_transport import Handler, Server, Service
+
+
+@dataclass
+class Core:
+    settings: LiveSettings
+    endpoint: Endpoint
+    store: Store
+    state: State
+    service: Service
+    server: Server
+    acks: Acknowledgements
+    arrivals: Arrivals
+    topics: Topics
+    groups: Groups
+    offsets: Offsets
+    leases: Leases
+    consumers: Consumers
+    producers: Producers
+    posting: Posting
+    traffic: Traffic
+    registration: Registration
+    # A slave appends nothing of its own: no sends, no state, no deliveries.
+    is_master: bool
+    # Each is awaited before a master deletes its log up to an offset, to append again what must
+    # outlive that. If one raises, nothing is deleted.
+    before_expiry: list[Callable[[int], Awaitable[None]]] = field(default_factory=list)
+    # Each gives entries for the runtime information.
+    runtime_info: list[Callable[[], Mapping[str, object]]] = field(default_factory=list)
+
+    def serve(self, handlers: Mapping[int, Handler]) -> None:
+        for code, handler in handlers.items():
+            assert code not in self.service.handlers, f"Request {code} has two handlers"
+            self.service.handlers[code] = self.acks.guarded(handler)

@@ -1,0 +1,249 @@
+"""Answers a checked pull: at once from memory, after reading the disk, or when a message comes."""
+
+import asyncio
+from dataclasses import dataclass
+
+from gantry_broker.arrivals import Arrivals
+from gantry_broker.groups import GroupConfig
+from gantry_broker.settings import LiveSettings
+from gantry_broker.subscriptions import Filter
+from gantry_broker.topics import TopicConfig
+from gantry_broker.traffic import Traffic
+from gantry_protocol.codes import ResponseCode
+from gantry_protocol.errors import RequestError
+from gantry_protocol.frames import Command
+from gantry_store._entries import Queue
+from gantry_store._selection import Selection
+from gantry_store.store import Store
+from gantry_transport import Connection
+
+MAX_HELD_PULLS = 200_000
+# With the size of a pull, this bounds the memory that reading from the disk takes.
+MAX_DISK_READS = 8
+# SQL92 looks at this many messages between turns of the loop, and at this many slices a pull.
+FILTER_SLICE_MESSAGES = 512
+FILTER_SLICE_BYTES = 1024 * 1024
+MAX_FILTER_SLICES = 32
+
+_FOUND, _NOTHING_NEW = ResponseCode.SUCCESS, ResponseCode.PULL_NOT_FOUND
+_NO_MATCH, _MOVED = ResponseCode.PULL_RETRY_IMMEDIATELY, ResponseCode.PULL_OFFSET_MOVED
+
+
+@dataclass(slots=True, eq=False)
+class Pull:
+    connection: Connection
+    request: Command
+    group: GroupConfig
+    topic: TopicConfig
+    queue: Queue
+    offset: int
+    max_count: int
+    max_bytes: int
+    filter: Filter
+    hold_seconds: float
+    # Set once it has been held.
+    deadline: float | None = None
+    # Whether `offset` has moved past messages that did not match.
+    has_skipped: bool = False
+
+
+class _Hold:
+    __slots__ = ("deliveries", "pull", "timer")
+
+    def __init__(self, deliveries: "Deliveries", pull: Pull, timer: asyncio.TimerHandle) -> None:
+        self.deliveries = deliveries
+        self.pull = pull
+        self.timer = timer
+
+    def __call__(self) -> None:
+        self.deliveries.wake(self.pull)
+
+
+class Deliveries:
+    def __init__(
+        self,
+        settings: LiveSettings,
+        store: Store,
+        arrivals: Arrivals,
+        traffic: Traffic,
+        *,
+        is_master: bool,
+    ) -> None:
+        self._settings = settings
+        self._store = store
+        self._reader = store.reader
+        self._arrivals = arrivals
+        self._traffic = traffic
+        self._is_master = is_master
+        self._loop = asyncio.get_running_loop()
+        self._holds: dict[Connection, dict[Pull, _Hold]] = {}
+        self._hold_count = 0
+        self._takes_holds = True
+        self._disk_reads = asyncio.Semaphore(MAX_DISK_READS)
+
+    def serve(self, pull: Pull) -> None:
+        queue, offset = pull.queue, pull.offset
+        end = self._reader.max_offset(queue)
+        if not queue.first <= offset < end:
+            self._serve_outside(pull)
+            return
+        selection = None
+        if not pull.connection.is_congested:
+            count, size = self._slice(pull)
+            selection = self._reader.select_now(
+                queue, offset, end, count, size, pull.filter.tag_codes
+            )
+        if selection is None or not self._use(pull, selection, end):
+            pull.connection.respond_later(pull.request, self._serve_slowly(pull))
+
+    def _serve_outside(self, pull: Pull) -> None:
+        queue, offset = pull.queue, pull.offset
+        # A slave may lack what its master has, so it must never move a consumer.
+        if self._is_master and offset < queue.first:
+            self.redirect(pull, queue.first, "OFFSET_TOO_SMALL")
+        elif self._is_master and offset > queue.count:
+            self.redirect(pull, self._reader.max_offset(queue), "OFFSET_OVERFLOW_BADLY")
+        else:
+            self._hold(pull)
+
+    def _slice(self, pull: Pull) -> tuple[int, int]:
+        if pull.filter.matches is None:
+            return pull.max_count, pull.max_bytes
+        return FILTER_SLICE_MESSAGES, min(pull.max_bytes, FILTER_SLICE_BYTES)
+
+    def _use(self, pull: Pull, selection: Selection, end: int) -> bool:
+        """Answer or hold the pull. False if nothing matched, and there is more to look through."""
+        if pull.filter.matches is not None:
+            selection.keep(pull.filter.matches, pull.max_count)
+        pull.offset = selection.next_offset
+        if selection.count:
+            self._answer(pull, _FOUND, "FOUND", selection)
+            return True
+        pull.has_skipped = True
+        if pull.offset < end:
+            return False
+        if pull.deadline is None:
+            self._answer_empty(pull)
+        else:
+            self.serve(pull)
+        return True
+
+    async def _serve_slowly(self, pull: Pull) -> None:
+        queue, connection = pull.queue, pull.connection
+        for _ in range(MAX_FILTER_SLICES):
+            while connection.is_congested:
+                await connection.drain()
+            async with self._disk_reads:
+                end = self._reader.max_offset(queue)
+                if connection.is_congested:
+                    continue
+                if not queue.first <= pull.offset < end:
+                    self._serve_outside(pull)
+                    return
+                count, size = self._slice(pull)
+                tag_codes = pull.filter.tag_codes
+                selection = await self._reader.select(
+                    queue, pull.offset, end, count, size, tag_codes
+                )
+                if self._use(pull, selection, end):
+                    return
+            await asyncio.sleep(0)
+        self._answer(pull, _NO_MATCH, "NO_MATCHED_MESSAGE")
+
+    # Holding
+
+    def _hold(self, pull: Pull) -> None:
+        now = self._loop.time()
+        if pull.deadline is None:
+            pull.deadline = now + pull.hold_seconds
+        if pull.deadline <= now or not self._takes_holds or not pull.connection.is_open:
+            self._answer_empty(pull)
+            return
+        if self._hold_count >= MAX_HELD_PULLS:
+            remark = f"The broker already holds {MAX_HELD_PULLS:,} pulls. Try again shortly."
+            pull.connection.refuse(pull.request, RequestError(ResponseCode.SYSTEM_BUSY, remark))
+            return
+        hold = _Hold(self, pull, self._loop.call_later(pull.deadline - now, self.end_hold, pull))
+        self._holds.setdefault(pull.connection, {})[pull] = hold
+        self._hold_count += 1
+        if pull.offset >= pull.queue.first:
+            self._arrivals.watch(pull.queue, pull.offset, hold)
+
+    def _release(self, pull: Pull) -> bool:
+        hold = self._holds.get(pull.connection, {}).pop(pull, None)
+        if hold is None:
+            return False
+        self._hold_count -= 1
+        hold.timer.cancel()
+        self._arrivals.forget(pull.queue, hold)
+        return True
+
+    def wake(self, pull: Pull) -> None:
+        if self._release(pull):
+            try:
+                self.serve(pull)
+            except Exception as error:
+                # Its caller is the log, which must go on whatever becomes of one pull.
+                pull.connection.refuse(pull.request, error)
+
+    def end_hold(self, pull: Pull) -> None:
+        """Answer that there is nothing, which makes the consumer pull again."""
+        if self._release(pull):
+            self._answer_empty(pull)
+
+    def held(self) -> list[Pull]:
+        return [pull for pulls in self._holds.values() for pull in pulls]
+
+    def connection_closed(self, connection: Connection) -> None:
+        for pull in list(self._holds.get(connection, ())):
+            self._release(pull)
+        self._holds.pop(connection, None)
+
+    def stop_holding(self) -> None:
+        self._takes_holds = False
+        for pull in self.held():
+            self.end_hold(pull)
+
+    # Answering
+
+    def redirect(self, pull: Pull, offset: int, why: str) -> None:
+        pull.offset = offset
+        self._answer(pull, _MOVED, why)
+
+    def _answer_empty(self, pull: Pull) -> None:
+        if pull.has_skipped:
+            self._answer(pull, _NO_MATCH, "NO_MATCHED_MESSAGE")
+        else:
+            why = "OFFSET_OVERFLOW_ONE" if pull.queue.count else "NO_MESSAGE_IN_QUEUE"
+            self._answer(pull, _NOTHING_NEW, why)
+
+    def _answer(
+        self, pull: Pull, code: int, remark: str, selection: Selection | None = None
+    ) -> None:
+        queue, connection, request = pull.queue, pull.connection, pull.request
+        fields = {
+            "nextBeginOffset": pull.offset,
+            "minOffset": queue.first,
+            "maxOffset": self._reader.max_offset(queue),
+            "suggestWhichBrokerId": self._suggested_broker(pull, selection),
+            "topicSysFlag": pull.topic.sys_flag,
+            "groupSysFlag": pull.group.sys_flag,
+        }
+        response = Command(code, fields, b"", remark)
+        traffic = self._traffic.of(queue.topic, pull.group.name)
+        traffic.pulled_to[queue.queue_id] = pull.offset
+        if selection is None or request.is_one_way:
+            connection.respond(request, response)
+            return
+        head = response.answering(request).encode(selection.size)
+        if rest := selection.send(connection.idle_descriptor(), head):
+            connection.write_through(rest)
+        traffic.messages_out += selection.count
+        traffic.bytes_out += selection.size
+
+    def _suggested_broker(self, pull: Pull, selection: Selection | None) -> int:
+        """Send a consumer that is far behind to a slave, and back once it has caught up."""
+        if not self._settings.current.slave_read_enable or selection is None:
+            return 0
+        is_far_behind = self._store.end - selection.first_log_offset > self._store.log.recent_bytes
+        return pull.group.broker_id_when_slow if is_far_behind else pull.group.broker_id

@@ -1,0 +1,171 @@
+"""Consumer groups' configuration: those stored in the log, over the built-in ones."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from gantry_broker.checks import invalid, legal_group
+from gantry_broker.settings import MAX_QUEUES, LiveSettings
+from gantry_protocol.codes import ResponseCode
+from gantry_protocol.errors import RequestError, quoted
+from gantry_store.state import State, Table
+from gantry_store.store import Store
+
+MAX_GROUPS = 20_000
+# The bit in a group's entry for a topic that forbids reading it.
+READ_FORBIDDEN = 4
+BUILT_IN_GROUPS = (
+    "TOOLS_CONSUMER",
+    "FILTERSRV_CONSUMER",
+    "SELF_TEST_C_GROUP",
+    "CID_ONS-HTTP-PROXY",
+    "CID_ONSAPI_PULL",
+    "CID_ONSAPI_PERMISSION",
+    "CID_ONSAPI_OWNER",
+    "CID_RMQ_SYS_TRANS",
+)
+_DEFAULTS: dict[str, Any] = {
+    "attributes": {},
+    "brokerId": 0,
+    "consumeBroadcastEnable": True,
+    "consumeEnable": True,
+    "consumeFromMinEnable": True,
+    "consumeMessageOrderly": False,
+    "consumeTimeoutMinute": 15,
+    "groupRetryPolicy": {"type": "CUSTOMIZED"},
+    "groupSysFlag": 0,
+    "notifyConsumerIdsChangedEnable": True,
+    "retryMaxTimes": 16,
+    "retryQueueNums": 1,
+    "whichBrokerWhenConsumeSlowly": 1,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class GroupConfig:
+    name: str
+    consume_enabled: bool
+    broadcast_enabled: bool
+    notices_enabled: bool
+    retry_queues: int
+    max_retries: int
+    broker_id: int
+    broker_id_when_slow: int
+    sys_flag: int
+    # All of it under Apache's names, with what Gantry only keeps and reports.
+    json: Mapping[str, Any] = field(repr=False)
+
+    @classmethod
+    def from_json(cls, row: Any) -> Self:
+        if not isinstance(row, dict) or not isinstance(row.get("groupName"), str):
+            raise invalid("A group's configuration must be an object with a groupName.")
+        row = _DEFAULTS | {key: value for key, value in row.items() if value is not None}
+        for key, default in _DEFAULTS.items():
+            if type(row[key]) is not type(default) or (
+                type(default) is int and abs(row[key]) >= 2**31
+            ):
+                raise invalid(f"{key} cannot be {quoted(row[key])}; its default is {default}.")
+        return cls(
+            row["groupName"],
+            row["consumeEnable"],
+            row["consumeBroadcastEnable"],
+            row["notifyConsumerIdsChangedEnable"],
+            row["retryQueueNums"],
+            row["retryMaxTimes"],
+            row["brokerId"],
+            row["whichBrokerWhenConsumeSlowly"],
+            row["groupSysFlag"],
+            row,
+        )
+
+    @classmethod
+    def default(cls, name: str) -> Self:
+        return cls.from_json({"groupName": name})
+
+
+def _is_group(row: Any) -> bool:
+    try:
+        GroupConfig.from_json(row)
+    except RequestError:
+        return False
+    return True
+
+
+def is_numbers_by_name(row: Any) -> bool:
+    return isinstance(row, dict) and all(type(value) is int for value in row.values())
+
+
+def group_tables() -> tuple[Table, Table]:
+    file = "config/subscriptionGroup.json"
+    return (
+        Table("subscriptionGroupTable", file, _is_group),
+        Table("forbiddenTable", file, is_numbers_by_name),
+    )
+
+
+class Groups:
+    def __init__(
+        self, settings: LiveSettings, store: Store, state: State, tables: tuple[Table, Table]
+    ) -> None:
+        # The second holds, by group, permission bits that are withheld for each topic.
+        self.table, self.forbidden = tables
+        self.all: dict[str, GroupConfig] = {}
+        self._settings = settings
+        self._store = store
+        self._state = state
+        self._refresh([*BUILT_IN_GROUPS, *self.table.rows])
+        self.table.on_change.append(self._refresh)
+
+    def _refresh(self, changed: list[str]) -> None:
+        for name in changed:
+            if name in self.table.rows:
+                self.all[name] = GroupConfig.from_json(self.table.rows[name])
+            elif name in BUILT_IN_GROUPS:
+                self.all[name] = GroupConfig.default(name)
+            else:
+                self.all.pop(name, None)
+
+    def find(self, name: str) -> GroupConfig | None:
+        """Return a group, creating it if the settings allow that."""
+        if name not in self.all and self._settings.current.auto_create_subscription_group:
+            config = GroupConfig.default(legal_group(name))
+            if not self._store.takes_appends:
+                return config  # A slave, or a failed disk, still serves readers.
+            self.put([config])
+        return self.all.get(name)
+
+    def require(self, name: str) -> GroupConfig:
+        if (config := self.all.get(name) or self.find(name)) is None:
+            raise RequestError(
+                ResponseCode.SUBSCRIPTION_GROUP_NOT_EXIST,
+                f"Group {quoted(name)} does not exist, and autoCreateSubscriptionGroup is off. "
+                "Create it first.",
+            )
+        return config
+
+    def put(self, configs: Iterable[GroupConfig]) -> None:
+        """Create or change groups: all of them, or none if one is illegal."""
+        changed = {each.name: each for each in configs if each != self.all.get(each.name)}
+        for name, config in changed.items():
+            legal_group(name)
+            if config.retry_queues > MAX_QUEUES:
+                raise invalid(f"retryQueueNums of group {name} can be {MAX_QUEUES} at most.")
+        if len(self.all) + len(changed.keys() - self.all.keys()) > MAX_GROUPS:
+            raise invalid(f"A broker has at most {MAX_GROUPS:,} groups. Delete unused ones.")
+        self._state.update(self.table, {name: dict(each.json) for name, each in changed.items()})
+
+    def delete(self, name: str) -> None:
+        for table in (self.forbidden, self.table):
+            if name in table.rows:
+                self._state.update(table, {name: None})
+
+    def may_read(self, group: str, topic: str) -> bool:
+        withheld = self.forbidden.rows.get(group)
+        return withheld is None or not withheld.get(topic, 0) & READ_FORBIDDEN
+
+    def set_readable(self, group: str, topic: str, readable: bool) -> None:
+        withheld = dict(self.forbidden.rows.get(group, {}))
+        bits = withheld.pop(topic, 0) & ~READ_FORBIDDEN | (0 if readable else READ_FORBIDDEN)
+        self._state.update(
+            self.forbidden, {group: withheld | ({topic: bits} if bits else {}) or None}
+        )

@@ -1,0 +1,154 @@
+"""Clients announce themselves, leave, ask who else is there, and are dropped when silent."""
+
+import asyncio
+import contextlib
+import logging
+from typing import Any
+
+from gantry_broker.checks import invalid, json_body, legal_group, objects_in, text_in
+from gantry_broker.consumers import Consumers, Member
+from gantry_broker.groups import Groups
+from gantry_broker.leases import Leases, client_id_in
+from gantry_broker.producers import Client, Producers
+from gantry_broker.settings import LiveSettings
+from gantry_broker.subscriptions import Subscription, filter_for
+from gantry_broker.topics import Topics
+from gantry_protocol.codes import RequestCode, ResponseCode
+from gantry_protocol.errors import RequestError, quoted
+from gantry_protocol.frames import Command, text_field
+from gantry_protocol.names import RETRY_PREFIX
+from gantry_store.errors import StoreUnavailable
+from gantry_store.store import now_ms
+from gantry_transport import Connection, Handler, json_reply, reply
+
+log = logging.getLogger(__name__)
+
+MAX_SWEEP_SECONDS = 10
+MAX_HEARTBEAT_BYTES = 4 * 1024 * 1024
+# In the order of Apache's enums, because the C++ client sends positions.
+_CONSUME_TYPES = ("CONSUME_ACTIVELY", "CONSUME_PASSIVELY", "CONSUME_POP")
+_MESSAGE_MODELS = ("BROADCASTING", "CLUSTERING")
+_STARTS = (
+    "CONSUME_FROM_LAST_OFFSET",
+    "CONSUME_FROM_LAST_OFFSET_AND_FROM_MIN_WHEN_BOOT_FIRST",
+    "CONSUME_FROM_MIN_OFFSET",
+    "CONSUME_FROM_MAX_OFFSET",
+    "CONSUME_FROM_FIRST_OFFSET",
+    "CONSUME_FROM_TIMESTAMP",
+)
+
+
+def _choice(value: object, choices: tuple[str, ...], default: str) -> str:
+    if type(value) is int and 0 <= value < len(choices):
+        return choices[value]
+    return value if isinstance(value, str) and value in choices else default
+
+
+class Heartbeats:
+    def __init__(
+        self,
+        settings: LiveSettings,
+        topics: Topics,
+        groups: Groups,
+        consumers: Consumers,
+        producers: Producers,
+        leases: Leases,
+    ) -> None:
+        self._settings = settings
+        self._topics = topics
+        self._groups = groups
+        self._consumers = consumers
+        self._producers = producers
+        self._leases = leases
+        self._clock = asyncio.get_running_loop().time
+
+    @property
+    def handlers(self) -> dict[int, Handler]:
+        return {
+            RequestCode.HEART_BEAT: self._heartbeat,
+            RequestCode.UNREGISTER_CLIENT: self._unregister,
+            RequestCode.GET_CONSUMER_LIST_BY_GROUP: self._list_members,
+            RequestCode.CHECK_CLIENT_CONFIG: self._check_subscription,
+        }
+
+    def _heartbeat(self, connection: Connection, request: Command) -> Command:
+        if len(request.body) > MAX_HEARTBEAT_BYTES:
+            raise invalid(f"A heartbeat has at most {MAX_HEARTBEAT_BYTES:,} bytes.")
+        body = json_body(request)
+        client_id = client_id_in(body, "clientID")
+        language = request.language[:16]
+        client = Client(connection, client_id, language, request.version, now_ms(), self._clock())
+        producing = [text_in(each, "groupName") for each in objects_in(body, "producerDataSet")]
+        consuming = {
+            legal_group(text_in(each, "groupName")): self._member(client, each)
+            for each in objects_in(body, "consumerDataSet")
+        }
+        for group, member in consuming.items():
+            if self._prepare_group(group):
+                self._consumers.join(group, member)
+        for group in producing:
+            self._producers.join(group, client)
+        return reply()
+
+    def _member(self, client: Client, data: dict[str, Any]) -> Member:
+        subscriptions = map(Subscription.from_json, objects_in(data, "subscriptionDataSet"))
+        return Member(
+            client,
+            _choice(data.get("consumeType"), _CONSUME_TYPES, "CONSUME_PASSIVELY"),
+            _choice(data.get("messageModel"), _MESSAGE_MODELS, "CLUSTERING"),
+            _choice(data.get("consumeFromWhere"), _STARTS, _STARTS[0]),
+            {each.topic: each for each in subscriptions},
+        )
+
+    def _prepare_group(self, group: str) -> bool:
+        """Create a group and its retry topic as far as possible. False if it may not exist."""
+        # A slave, or a broker whose disk is full, still serves readers.
+        with contextlib.suppress(StoreUnavailable):
+            if (config := self._groups.find(group)) is None:
+                return False
+            if config.retry_queues > 0:
+                self._topics.ensure(RETRY_PREFIX + group, config.retry_queues)
+        return True
+
+    def _unregister(self, connection: Connection, request: Command) -> Command:
+        self._producers.leave(request.fields.get("producerGroup", ""), connection)
+        self._consumers.leave(request.fields.get("consumerGroup", ""), connection)
+        return reply()
+
+    def _list_members(self, connection: Connection, request: Command) -> Command:
+        group = text_field(request, "consumerGroup")
+        if not (client_ids := self._consumers.client_ids(group)):
+            raise RequestError(
+                ResponseCode.SYSTEM_ERROR, f"Group {quoted(group)} has no connected consumer."
+            )
+        return json_reply({"consumerIdList": client_ids})
+
+    def _check_subscription(self, connection: Connection, request: Command) -> Command:
+        data = json_body(request).get("subscriptionData")
+        if not isinstance(data, dict):
+            raise invalid("The request's body has no subscriptionData to check.")
+        wanted, enabled = (
+            Subscription.from_json(data),
+            self._settings.current.enable_property_filter,
+        )
+        filter_for(wanted.kind, wanted.expression, sql_enabled=enabled)
+        return reply()
+
+    def connection_closed(self, connection: Connection) -> None:
+        # Leases first: the members that are told to rebalance will ask for them.
+        self._leases.release_all_of(connection)
+        self._consumers.leave_all(connection)
+        self._producers.leave_all(connection)
+
+    def _is_silent(self, client: Client) -> bool:
+        silent_ms = (self._clock() - client.heard_at) * 1000
+        limit_ms = self._settings.current.channel_expired_timeout
+        return silent_ms > limit_ms and not client.connection.is_held
+
+    async def keep_dropping_silent_clients(self) -> None:
+        while True:
+            limit_seconds = self._settings.current.channel_expired_timeout / 1000
+            await asyncio.sleep(min(MAX_SWEEP_SECONDS, limit_seconds / 4))
+            self._consumers.expire(self._is_silent)
+            self._producers.expire(self._is_silent)
+            self._leases.drop_expired()

@@ -1,0 +1,121 @@
+"""Queue leases, which give each queue of an ordered group to one client at a time.
+
+A change of holder is a record in the log, so a restart cannot hand a queue to a second client.
+Renewals are not: after a start, every lease runs for its full time.
+"""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass
+
+from gantry_broker.checks import invalid, json_body, legal_group, objects_in, text_in
+from gantry_broker.settings import LiveSettings
+from gantry_broker.topics import Topics
+from gantry_protocol.codes import RequestCode
+from gantry_protocol.fastjson import MessageQueue
+from gantry_protocol.frames import Command
+from gantry_store.errors import NoRoom, StoreUnavailable
+from gantry_store.state import State, Table
+from gantry_transport import Connection, Handler, json_reply, reply
+
+MAX_LEASES = 200_000
+MAX_CLIENT_ID_LENGTH = 1024
+
+
+def lease_table() -> Table:
+    return Table("leaseTable", "gantry/leases.json", lambda row: isinstance(row, str))
+
+
+def client_id_in(body: dict[str, object], name: str) -> str:
+    client_id = text_in(body, name)
+    if not 0 < len(client_id) <= MAX_CLIENT_ID_LENGTH:
+        raise invalid(f"A client id has 1 to {MAX_CLIENT_ID_LENGTH} characters.")
+    return client_id
+
+
+@dataclass(slots=True)
+class _Renewal:
+    time: float
+    connection: Connection
+
+
+class Leases:
+    """Rows are keyed `group@topic@queue id`, and hold the client's id."""
+
+    def __init__(self, settings: LiveSettings, topics: Topics, state: State, table: Table) -> None:
+        self._settings = settings
+        self._topics = topics
+        self._state = state
+        self._table = table
+        self._clock = asyncio.get_running_loop().time
+        self._started = self._clock()
+        self._renewals: dict[str, _Renewal] = {}
+        self._keys_by_connection: dict[Connection, set[str]] = {}
+
+    @property
+    def handlers(self) -> dict[int, Handler]:
+        return {RequestCode.LOCK_BATCH_MQ: self._lock, RequestCode.UNLOCK_BATCH_MQ: self._unlock}
+
+    def _holder(self, key: str) -> str | None:
+        renewal = self._renewals.get(key)
+        age_ms = (self._clock() - (renewal.time if renewal else self._started)) * 1000
+        return (
+            self._table.rows.get(key)
+            if age_ms < self._settings.current.lock_max_live_time
+            else None
+        )
+
+    def any_held_by(self, group: str) -> bool:
+        prefix = f"{group}@"
+        return any(key.startswith(prefix) and self._holder(key) for key in self._table.rows)
+
+    def _parse(self, request: Command) -> tuple[str, dict[str, MessageQueue]]:
+        body = json_body(request)
+        group = legal_group(text_in(body, "consumerGroup"))
+        queues = map(MessageQueue.from_json, objects_in(body, "mqSet"))
+        keyed = {f"{group}@{queue.topic}@{queue.queue_id}": queue for queue in queues}
+        return client_id_in(body, "clientId"), keyed
+
+    def _exists(self, queue: MessageQueue) -> bool:
+        topic = self._topics.all.get(queue.topic)
+        return topic is not None and 0 <= queue.queue_id < topic.queues
+
+    def _lock(self, connection: Connection, request: Command) -> Command:
+        client, queues = self._parse(request)
+        granted = [
+            key
+            for key, queue in queues.items()
+            if self._holder(key) in (None, client) and self._exists(queue)
+        ]
+        changed = {key: client for key in granted if self._table.rows.get(key) != client}
+        if changed and len(self._table.rows) + len(changed) > MAX_LEASES:
+            raise invalid(f"A broker holds at most {MAX_LEASES:,} queue leases.")
+        self._state.update(self._table, changed)
+        for key in granted:
+            self._renewals[key] = _Renewal(self._clock(), connection)
+        self._keys_by_connection.setdefault(connection, set()).update(granted)
+        return json_reply({"lockOKMQSet": [queues[key] for key in granted]})
+
+    def _unlock(self, connection: Connection, request: Command) -> Command:
+        client, queues = self._parse(request)
+        self._release([key for key in queues if self._table.rows.get(key) == client])
+        return reply()
+
+    def _release(self, keys: list[str]) -> None:
+        self._state.update(self._table, dict.fromkeys(keys))
+        for key in keys:
+            self._renewals.pop(key, None)
+
+    def release_all_of(self, connection: Connection) -> None:
+        keys = [
+            key
+            for key in self._keys_by_connection.pop(connection, ())
+            if key in self._renewals and self._renewals[key].connection is connection
+        ]
+        # If that cannot be recorded, the leases simply run out.
+        with contextlib.suppress(NoRoom, StoreUnavailable):
+            self._release(keys)
+
+    def drop_expired(self) -> None:
+        with contextlib.suppress(NoRoom, StoreUnavailable):
+            self._release([key for key in self._table.rows if self._holder(key) is None])

@@ -1,0 +1,79 @@
+"""Finds messages by key, unique id, tag or log offset."""
+
+from collections.abc import Callable
+
+from gantry_broker.checks import invalid
+from gantry_broker.settings import LiveSettings
+from gantry_protocol.codes import RequestCode, ResponseCode
+from gantry_protocol.errors import RequestError, quoted
+from gantry_protocol.frames import Command, bool_field, int_field, long_field, text_field
+from gantry_protocol.records import Record, encode_record
+from gantry_store.state import STATE_TOPIC
+from gantry_store.store import Store
+from gantry_transport import Connection, Handler, reply
+
+MAX_RESULT_BYTES = 12 * 1024 * 1024
+
+
+def _index_search(key: str, index_type: str) -> tuple[str, Callable[[Record], bool]]:
+    """Return what to look up in the index, and the test that a message really has it."""
+    if index_type == "T":
+        return f"T#{key}", lambda record: record.properties.get("TAGS") == key
+    if index_type == "U":
+        return key, lambda record: record.properties.get("UNIQ_KEY") == key
+    if index_type == "K":
+        return (
+            key,
+            lambda record: (
+                key in record.properties.get("KEYS", "").split(" ")
+                or record.properties.get("UNIQ_KEY") == key
+            ),
+        )
+    raise invalid(f"indexType is {quoted(index_type)}; use K (key), U (unique id) or T (tag).")
+
+
+class Lookups:
+    def __init__(self, settings: LiveSettings, store: Store) -> None:
+        self._settings = settings
+        self._store = store
+
+    @property
+    def handlers(self) -> dict[int, Handler]:
+        return {
+            RequestCode.QUERY_MESSAGE: self._by_key,
+            RequestCode.VIEW_MESSAGE_BY_ID: self._by_log_offset,
+        }
+
+    async def _by_key(self, connection: Connection, request: Command) -> Command:
+        settings, topic = self._settings.current, text_field(request, "topic")
+        wanted = text_field(request, "key")
+        key, matches = _index_search(wanted, request.fields.get("indexType") or "K")
+        count = min(int_field(request, "maxNum"), settings.max_msgs_num_batch)
+        if bool_field(request, "_UNIQUE_KEY_QUERY"):
+            count = settings.default_query_max_num
+        times = long_field(request, "beginTimestamp"), long_field(request, "endTimestamp")
+        found = []
+        if count > 0:
+            found = await self._store.reader.find(
+                topic, key, *times, count, MAX_RESULT_BYTES, matches
+            )
+        index = self._store.appender.index
+        fields = {
+            "indexLastUpdateTimestamp": index.last_timestamp if index else 0,
+            "indexLastUpdatePhyoffset": index.last_log_offset if index else 0,
+        }
+        if not found:
+            remark = f"No message of topic {quoted(topic)} in that time has {quoted(wanted)}."
+            return Command(ResponseCode.QUERY_NOT_FOUND, fields, remark=remark)
+        return reply(fields, b"".join(map(encode_record, found)))
+
+    async def _by_log_offset(self, connection: Connection, request: Command) -> Command:
+        log_offset = long_field(request, "offset")
+        record = await self._store.reader.record_at(log_offset)
+        if record is None or record.topic == STATE_TOPIC:
+            raise RequestError(
+                ResponseCode.SYSTEM_ERROR,
+                f"No message starts at log offset {log_offset}. It may have expired, or be on "
+                "another broker.",
+            )
+        return reply(body=encode_record(record))

@@ -1,0 +1,138 @@
+"""How far each group has consumed each queue.
+
+Commits gather in memory and reach the log together, within FLUSH_SECONDS. One that is acknowledged
+is in the log before its reply.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Mapping
+
+from gantry_broker.groups import is_numbers_by_name
+from gantry_store.errors import NoRoom, StoreUnavailable
+from gantry_store.state import State, Table
+from gantry_store.store import Store
+
+FLUSH_SECONDS = 0.5
+
+
+def offset_tables() -> tuple[Table, Table]:
+    return (
+        Table("offsetTable", "config/consumerOffset.json", is_numbers_by_name),
+        Table("resetOffsetTable", "gantry/resetOffset.json", is_numbers_by_name),
+    )
+
+
+class Offsets:
+    """Rows are keyed `topic@group`, and hold the next offset by queue id."""
+
+    def __init__(self, store: Store, state: State, tables: tuple[Table, Table]) -> None:
+        # The second holds resets that the queue's consumer has yet to be told of.
+        self.table, self._resets = tables
+        # Called with the topic and group of a reset.
+        self.on_reset: list[Callable[[str, str], None]] = []
+        self._store = store
+        self._state = state
+        self._unwritten: dict[str, dict[str, int]] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._shared_flush: asyncio.Task[None] | None = None
+        self.table.on_change.append(self._forget_unwritten)
+
+    def _forget_unwritten(self, keys: list[str]) -> None:
+        # On a slave, this is how its master's offsets replace those committed in its absence.
+        for key in keys:
+            self._unwritten.pop(key, None)
+
+    def _row(self, key: str) -> dict[str, int]:
+        row: dict[str, int] = self.table.rows.get(key, {})
+        return row | self._unwritten.get(key, {})
+
+    def get(self, topic: str, group: str, queue_id: int) -> int | None:
+        key, queue = f"{topic}@{group}", str(queue_id)
+        offset = self._unwritten.get(key, {}).get(queue)
+        return self.table.rows.get(key, {}).get(queue) if offset is None else offset
+
+    def of(self, topic: str, group: str) -> dict[int, int]:
+        return {int(queue): offset for queue, offset in self._row(f"{topic}@{group}").items()}
+
+    def pairs(self) -> list[tuple[str, str]]:
+        """Return every topic and group that has offsets."""
+        keys = (key.partition("@") for key in {**self.table.rows, **self._unwritten})
+        return [(topic, group) for topic, _, group in keys]
+
+    def commit(self, topic: str, group: str, queue_id: int, offset: int) -> None:
+        """Note a consumer's progress, unless a reset that it has not seen overrules it."""
+        if offset == self.get(topic, group, queue_id) or (
+            self.pending_reset(topic, group, queue_id) is not None
+        ):
+            return
+        self._unwritten.setdefault(f"{topic}@{group}", {})[str(queue_id)] = offset
+        self._flush_later()
+
+    def _flush_later(self) -> None:
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(FLUSH_SECONDS, self._flush_on_time)
+
+    def _flush_on_time(self) -> None:
+        self._timer = None
+        try:
+            self.flush()
+        except (NoRoom, StoreUnavailable):
+            self._flush_later()
+
+    def flush(self) -> None:
+        if self._store.takes_appends:
+            self._state.update(self.table, {key: self._row(key) for key in self._unwritten})
+
+    async def until_stored(self) -> None:
+        """Wait for all commits so far. Those of one turn of the loop share a record."""
+        if self._shared_flush is None:
+            self._shared_flush = asyncio.create_task(self._flush_together())
+        await asyncio.shield(self._shared_flush)
+
+    async def _flush_together(self) -> None:
+        self._shared_flush = None
+        while True:
+            try:
+                self.flush()
+                break
+            except NoRoom as no_room:
+                await no_room.wait()
+        if self._store.takes_appends:
+            await self._store.log.until_confirmed(self._store.end)
+
+    def assign(self, topic: str, group: str, offsets: Mapping[int, int], *, reset: bool) -> None:
+        """Store offsets now. Under `reset`, each queue's next pull is sent to its new offset."""
+        key, given = f"{topic}@{group}", {str(queue): offset for queue, offset in offsets.items()}
+        if reset:
+            self._state.update(self._resets, {key: self._resets.rows.get(key, {}) | given})
+        self._state.update(self.table, {key: self._row(key) | given})
+        for listener in self.on_reset if reset else ():
+            listener(topic, group)
+
+    def pending_reset(self, topic: str, group: str, queue_id: int) -> int | None:
+        if not self._resets.rows:
+            return None
+        offset: int | None = self._resets.rows.get(f"{topic}@{group}", {}).get(str(queue_id))
+        return offset
+
+    def reset_delivered(self, topic: str, group: str, queue_id: int) -> None:
+        key = f"{topic}@{group}"
+        rest = {queue: at for queue, at in self._resets.rows[key].items() if queue != str(queue_id)}
+        self._state.update(self._resets, {key: rest or None})
+
+    def remove(self, *, topic: str | None = None, group: str | None = None) -> None:
+        """Forget the offsets of a topic, of a group, or of one group on one topic."""
+        keys = [
+            f"{each_topic}@{each_group}"
+            for each_topic, each_group in self.pairs()
+            if topic in (None, each_topic) and group in (None, each_group)
+        ]
+        self._state.update(self._resets, dict.fromkeys(self._resets.rows.keys() & keys))
+        self._state.update(self.table, dict.fromkeys(keys))
+
+    def close(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        with contextlib.suppress(NoRoom, StoreUnavailable):
+            self.flush()

@@ -1,0 +1,97 @@
+"""Where queues begin and end, where a time falls in one, and where a group stands."""
+
+from gantry_broker.checks import invalid, legal_group
+from gantry_broker.groups import Groups
+from gantry_broker.offsets import Offsets
+from gantry_broker.topics import Topics
+from gantry_protocol.codes import RequestCode, ResponseCode
+from gantry_protocol.errors import RequestError
+from gantry_protocol.frames import Command, bool_field, int_field, long_field, text_field
+from gantry_store._entries import Queue
+from gantry_store.queue_files import ENTRY
+from gantry_store.store import Store
+from gantry_transport import Connection, Handler, reply
+from gantry_transport.service import Outcome
+
+
+class Positions:
+    def __init__(self, store: Store, topics: Topics, groups: Groups, offsets: Offsets) -> None:
+        self._store = store
+        self._reader = store.reader
+        self._topics = topics
+        self._groups = groups
+        self._offsets = offsets
+
+    @property
+    def handlers(self) -> dict[int, Handler]:
+        return {
+            RequestCode.GET_MIN_OFFSET: self._min_offset,
+            RequestCode.GET_MAX_OFFSET: self._max_offset,
+            RequestCode.SEARCH_OFFSET_BY_TIMESTAMP: self._offset_at_time,
+            RequestCode.GET_EARLIEST_MSG_STORETIME: self._earliest_time,
+            RequestCode.QUERY_CONSUMER_OFFSET: self._query,
+            RequestCode.UPDATE_CONSUMER_OFFSET: self._commit,
+        }
+
+    def _queue(self, request: Command) -> Queue | None:
+        """Return the queue, or None if it has never had a message, which makes its offsets 0."""
+        return self._store.queues.get(text_field(request, "topic"), int_field(request, "queueId"))
+
+    def _min_offset(self, connection: Connection, request: Command) -> Command:
+        queue = self._queue(request)
+        return reply({"offset": queue.first if queue else 0})
+
+    def _max_offset(self, connection: Connection, request: Command) -> Command:
+        queue = self._queue(request)
+        return reply({"offset": self._reader.max_offset(queue) if queue else 0})
+
+    async def _offset_at_time(self, connection: Connection, request: Command) -> Command:
+        queue, time = self._queue(request), long_field(request, "timestamp")
+        if queue is None:
+            return reply({"offset": 0})
+        if request.fields.get("boundaryType", "").upper() == "UPPER":
+            # The last message stored at or before the time.
+            after = await self._reader.offset_at_time(queue, time + 1)
+            return reply({"offset": max(after - 1, queue.first)})
+        return reply({"offset": await self._reader.offset_at_time(queue, time)})
+
+    async def _earliest_time(self, connection: Connection, request: Command) -> Command:
+        queue = self._queue(request)
+        time = await self._reader.timestamp(queue, queue.first) if queue else None
+        return reply({"timestamp": -1 if time is None else time})
+
+    def _query(self, connection: Connection, request: Command) -> Outcome:
+        group, topic = text_field(request, "consumerGroup"), text_field(request, "topic")
+        offset = self._offsets.get(topic, group, int_field(request, "queueId"))
+        return self._default_start(request) if offset is None else reply({"offset": offset})
+
+    async def _default_start(self, request: Command) -> Command:
+        # As on Apache, a new group reads a young topic from its start, whatever it asked for.
+        queue = self._queue(request)
+        if (
+            bool_field(request, "setZeroIfNotFound", True)
+            and queue
+            and queue.first == 0 < queue.count
+        ):
+            log_offset = ENTRY.unpack(await self._reader.entries(queue, 0, 1))[0]
+            if self._store.end - log_offset <= self._store.log.recent_bytes:
+                return reply({"offset": 0})
+        raise RequestError(ResponseCode.QUERY_NOT_FOUND, "The group has no offset for this queue.")
+
+    def _commit(self, connection: Connection, request: Command) -> Outcome:
+        group = self._groups.require(legal_group(text_field(request, "consumerGroup")))
+        topic = self._topics.require(text_field(request, "topic"))
+        queue_id, offset = int_field(request, "queueId"), long_field(request, "commitOffset")
+        # A queue that the topic no longer lists may still be draining.
+        is_queue = 0 <= queue_id < topic.queues or self._queue(request) is not None
+        if not is_queue or offset < 0:
+            raise invalid(
+                f"Offset {offset} of queue {queue_id} cannot be committed: offsets start at 0, "
+                f"and topic {topic.name} has {topic.queues} queues."
+            )
+        self._offsets.commit(topic.name, group.name, queue_id, offset)
+        return None if request.is_one_way else self._reply_when_stored()
+
+    async def _reply_when_stored(self) -> Command:
+        await self._offsets.until_stored()
+        return reply()

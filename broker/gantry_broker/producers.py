@@ -1,0 +1,60 @@
+"""The producers that are connected, which transaction checks and replies are sent to."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gantry_transport import Connection
+
+
+@dataclass(slots=True)
+class Client:
+    """A client as its last heartbeat on one connection described it."""
+
+    connection: Connection
+    client_id: str
+    language: str
+    version: int
+    # Wall-clock, for reports, and on the loop's clock, for expiry.
+    heard_at_ms: int
+    heard_at: float
+
+
+class Producers:
+    def __init__(self) -> None:
+        self.groups: dict[str, dict[Connection, Client]] = {}
+        self._groups_of: dict[Connection, set[str]] = {}
+        self._by_id: dict[str, Client] = {}
+        self._ids_of: dict[Connection, set[str]] = {}
+
+    def join(self, group: str, client: Client) -> None:
+        self.groups.setdefault(group, {})[client.connection] = client
+        self._groups_of.setdefault(client.connection, set()).add(group)
+        self._by_id[client.client_id] = client
+        self._ids_of.setdefault(client.connection, set()).add(client.client_id)
+
+    def leave(self, group: str, connection: Connection) -> None:
+        members = self.groups.get(group, {})
+        if members.pop(connection, None) is not None:
+            self._groups_of[connection].discard(group)
+            if not members:
+                del self.groups[group]
+
+    def leave_all(self, connection: Connection) -> None:
+        for group in list(self._groups_of.get(connection, ())):
+            self.leave(group, connection)
+        self._groups_of.pop(connection, None)
+        for client_id in self._ids_of.pop(connection, ()):
+            if client_id in self._by_id and self._by_id[client_id].connection is connection:
+                del self._by_id[client_id]
+
+    def expire(self, is_silent: Callable[[Client], bool]) -> None:
+        for group, members in list(self.groups.items()):
+            for client in list(filter(is_silent, members.values())):
+                self.leave(group, client.connection)
+
+    def members(self, group: str) -> list[Client]:
+        return [each for each in self.groups.get(group, {}).values() if each.connection.is_open]
+
+    def find(self, client_id: str) -> Client | None:
+        client = self._by_id.get(client_id)
+        return client if client is not None and client.connection.is_open else None

@@ -1,0 +1,164 @@
+"""Keeps every name server told of this broker and its topics. None waits for another."""
+
+import asyncio
+import json
+import logging
+from dataclasses import dataclass, field, replace
+
+from gantry_broker.endpoint import Endpoint
+from gantry_broker.settings import LiveSettings
+from gantry_broker.topics import Topics
+from gantry_protocol.addresses import join_address, split_address_list
+from gantry_protocol.codes import Permission, RequestCode
+from gantry_protocol.errors import FrameTooLarge, RequestError
+from gantry_protocol.frames import Command
+from gantry_protocol.records import checksum
+from gantry_store.store import now_ms
+from gantry_store.waiting import Chore, OffsetWaiters
+from gantry_transport import Connection, ConnectionPool, Service, TransportError
+
+log = logging.getLogger(__name__)
+
+CALL_TIMEOUT_SECONDS = 10
+RETRY_SECONDS = 1
+# How long a start, a stop or a new topic waits for name servers that do not answer.
+PATIENCE_SECONDS = 3
+# With more topics than this, a change is announced alone rather than with all the others.
+MAX_TOPICS_RESENT = 200
+
+
+@dataclass
+class _NameServer:
+    address: str
+    chore: Chore = field(default_factory=Chore)
+    # The connection over which it has had every topic, and those that have changed since.
+    told_over: Connection | None = None
+    changed: set[str] = field(default_factory=set)
+    attempted_version: int = 0
+    is_failing: bool = False
+
+
+class Registration:
+    def __init__(self, settings: LiveSettings, endpoint: Endpoint, topics: Topics) -> None:
+        # Where the master of this broker's group listens for slaves, as last heard.
+        self.master_link_address: str | None = None
+        self.link_port = endpoint.port + 1
+        self._settings = settings
+        self._endpoint = endpoint
+        self._topics = topics
+        addresses = split_address_list(settings.current.namesrv_addr)
+        self._servers = [_NameServer(address) for address in addresses]
+        self._version, self._changed_at = 1, now_ms()
+        self._waiters = OffsetWaiters()
+        self._tasks: list[asyncio.Task[None]] = []
+        service = Service()
+        service.on_close.append(self._connection_closed)
+        self._pool = ConnectionPool(service)
+        topics.on_change.append(self._topics_changed)
+
+    async def start(self) -> None:
+        if not self._servers:
+            log.warning("No name server is set, so clients cannot find this broker. Pass -n.")
+        self._tasks = [asyncio.create_task(self._keep_registered(each)) for each in self._servers]
+        await self.announced()
+
+    def renew(self) -> None:
+        """Register again now."""
+        for server in self._servers:
+            server.chore.nudge()
+
+    async def announced(self) -> None:
+        """Wait, but not for long, until each name server has been offered the present topics."""
+        if any(server.attempted_version < self._version for server in self._servers):
+            await asyncio.wait([self._waiters.until(self._version)], timeout=PATIENCE_SECONDS)
+
+    def _topics_changed(self, names: list[str]) -> None:
+        self._version, self._changed_at = self._version + 1, now_ms()
+        for server in self._servers:
+            server.changed.update(names)
+        self.renew()
+
+    def _connection_closed(self, connection: Connection) -> None:
+        # A name server drops a broker along with its connection.
+        for server in self._servers:
+            if server.told_over is connection:
+                server.chore.nudge()
+
+    async def _keep_registered(self, server: _NameServer) -> None:
+        server.chore.nudge()
+        period = self._settings.current.register_name_server_period / 1000
+        while await server.chore.due(min(period, RETRY_SECONDS) if server.is_failing else period):
+            version = self._version
+            try:
+                await self._register(server)
+            except (TransportError, RequestError, FrameTooLarge) as error:
+                if not server.is_failing:
+                    log.warning("Not registered with %s, and trying on: %s", server.address, error)
+                server.is_failing, server.told_over = True, None
+            else:
+                if server.is_failing:
+                    log.info("Registered with %s again.", server.address)
+                server.is_failing = False
+            server.attempted_version = version
+            self._waiters.release(min(each.attempted_version for each in self._servers))
+
+    async def _register(self, server: _NameServer) -> None:
+        connection = await self._pool.get(server.address)
+        names, server.changed = server.changed & self._topics.all.keys(), set()
+        if (
+            not names
+            or server.told_over is not connection
+            or len(self._topics.all) <= MAX_TOPICS_RESENT
+        ):
+            names = set(self._topics.all)
+        body = self._body(names)
+        settings = self._settings.current
+        fields = self._identity() | {
+            "haServerAddr": join_address(
+                settings.broker_ip2 or self._endpoint.host, self.link_port
+            ),
+            "compressed": False,
+            "enableActingMaster": False,
+            "bodyCrc32": checksum(body),
+        }
+        request = Command(RequestCode.REGISTER_BROKER, fields, body)
+        response = await self._pool.call(server.address, request, CALL_TIMEOUT_SECONDS)
+        if response.code:
+            raise RequestError(response.code, f"it answered {response.code}: {response.remark}")
+        server.told_over = connection
+        self.master_link_address = response.fields.get("haServerAddr") or self.master_link_address
+
+    def _identity(self) -> dict[str, object]:
+        settings = self._settings.current
+        return {
+            "brokerName": settings.broker_name,
+            "brokerAddr": self._endpoint.address,
+            "clusterName": settings.broker_cluster_name,
+            "brokerId": settings.broker_id,
+        }
+
+    def _body(self, names: set[str]) -> bytes:
+        withheld = (Permission.READ | Permission.WRITE) & ~self._settings.current.broker_permission
+        table = {}
+        for name in sorted(names):
+            topic = self._topics.all[name]
+            if withheld:
+                topic = replace(topic, permission=topic.permission & ~withheld)
+            table[name] = topic.to_json()
+        version = {"counter": self._version, "stateVersion": 0, "timestamp": self._changed_at}
+        wrapper = {"dataVersion": version, "topicConfigTable": table}
+        return json.dumps({"filterServerList": [], "topicConfigSerializeWrapper": wrapper}).encode()
+
+    async def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        farewells = [
+            connection.call(
+                Command(RequestCode.UNREGISTER_BROKER, self._identity()), PATIENCE_SECONDS
+            )
+            for server in self._servers
+            if (connection := self._pool.existing(server.address)) is not None
+        ]
+        await asyncio.gather(*farewells, return_exceptions=True)
+        await self._pool.close()

@@ -1,0 +1,1 @@
+"""Copies the commit log from a master to its slaves."""

@@ -1,0 +1,117 @@
+"""A message that a group failed to consume comes back later, and in the end is a dead letter."""
+
+import itertools
+
+from gantry_broker.acknowledgements import Acknowledgements
+from gantry_broker.checks import forbidden
+from gantry_broker.groups import Groups
+from gantry_broker.leases import Leases
+from gantry_broker.posting import DEFERRING_PROPERTIES, Posting
+from gantry_broker.send_requests import retry_limit_of
+from gantry_broker.settings import LiveSettings
+from gantry_broker.topics import Topics
+from gantry_broker.traffic import Traffic
+from gantry_protocol import names
+from gantry_protocol.codes import Permission, RequestCode, ResponseCode
+from gantry_protocol.errors import RequestError
+from gantry_protocol.frames import Command, int_field, long_field, text_field
+from gantry_protocol.records import Record, message_id
+from gantry_store.store import Message, Store
+from gantry_transport import Connection, Handler, reply
+
+FIRST_RETRY_LEVEL = 3
+
+
+class Retries:
+    def __init__(
+        self,
+        settings: LiveSettings,
+        store: Store,
+        topics: Topics,
+        groups: Groups,
+        leases: Leases,
+        posting: Posting,
+        traffic: Traffic,
+        acks: Acknowledgements,
+    ) -> None:
+        self._settings = settings
+        self._store = store
+        self._topics = topics
+        self._groups = groups
+        self._leases = leases
+        self._posting = posting
+        self._traffic = traffic
+        self._acks = acks
+        self._turns = itertools.count()
+
+    @property
+    def handlers(self) -> dict[int, Handler]:
+        return {RequestCode.CONSUMER_SEND_MSG_BACK: self._send_back}
+
+    async def _send_back(self, connection: Connection, request: Command) -> Command:
+        group, log_offset = text_field(request, "group"), long_field(request, "offset")
+        record = await self._store.reader.record_at(log_offset)
+        if record is None or _is_held_back(record.topic):
+            raise RequestError(
+                ResponseCode.SYSTEM_ERROR,
+                f"Nothing was sent back: no deliverable message starts at log offset {log_offset}. "
+                "It may have expired, or be on another broker.",
+            )
+        await self._acks.durably(lambda: self._retry(record, group, request))
+        return reply()
+
+    def _retry(self, record: Record, group_name: str, request: Command) -> None:
+        level = int_field(request, "delayLevel", 0)
+        if not self._settings.current.broker_permission & Permission.WRITE:
+            raise forbidden("Nothing was sent back: brokerPermission does not allow writing.")
+        group = self._groups.require(group_name)
+        if group.retry_queues <= 0:
+            return  # That is how a group asks for failed messages to be dropped.
+        exhausted = level < 0 or record.reconsume_times >= retry_limit_of(
+            request, group.max_retries
+        )
+        topic = self._topics.ensure(names.RETRY_PREFIX + group.name, group.retry_queues)
+        if not topic.permission & Permission.WRITE:
+            raise forbidden(f"Nothing was sent back: topic {topic.name} is not writable.")
+        message = Message.copy_of(record)
+        message.reconsume_times = min(record.reconsume_times + 1, 2**31 - 1)
+        properties = message.properties
+        origin = properties.setdefault("RETRY_TOPIC", record.topic)
+        properties.setdefault("ORIGIN_MESSAGE_ID", message_id(record))
+        _stop_deferring(message)
+        if exhausted:
+            self._dead_letter(message, group.name)
+        else:
+            message.topic = topic.name
+            message.queue_id = next(self._turns) % max(topic.write_queues, 1)
+            properties["DELAY"] = str(level or FIRST_RETRY_LEVEL + record.reconsume_times)
+        self._posting.post(message)
+        traffic = self._traffic.of(
+            origin if origin in self._topics.all else record.topic, group.name
+        )
+        traffic.sent_back += 1
+        traffic.dead_lettered += exhausted
+
+    def redirect_if_exhausted(self, message: Message, request: Command) -> None:
+        """Check a retry that its consumer sends itself, as an ordered one does when it gives up."""
+        group = self._groups.require(message.topic.removeprefix(names.RETRY_PREFIX))
+        limit = retry_limit_of(request, group.max_retries)
+        if message.reconsume_times > 0:
+            message.properties.pop("TRAN_MSG", None)
+        # A retry would overtake later messages, so an ordered group has none.
+        if message.reconsume_times > limit or self._leases.any_held_by(group.name):
+            _stop_deferring(message)
+            self._dead_letter(message, group.name)
+
+    def _dead_letter(self, message: Message, group: str) -> None:
+        message.topic = self._topics.ensure(names.DLQ_PREFIX + group, 1).name
+        message.queue_id = 0
+
+
+def _is_held_back(topic: str) -> bool:
+    return topic in names.BROKER_WRITTEN_TOPICS or topic.startswith(names.SYSTEM_PREFIX)
+
+
+def _stop_deferring(message: Message) -> None:
+    for name in DEFERRING_PROPERTIES:
+        message.properties.pop(name, None)

@@ -1,0 +1,245 @@
+"""Sends: sets the terms on which the compiled intake takes ordinary ones, and takes the rest."""
+
+import itertools
+import secrets
+from typing import Any
+
+from gantry_broker._intake import Intake
+from gantry_broker.acknowledgements import Acknowledgements
+from gantry_broker.checks import forbidden, invalid
+from gantry_broker.posting import DEFERRING_PROPERTIES, Posting, asks_to_defer
+from gantry_broker.retries import Retries
+from gantry_broker.send_requests import (
+    MAX_TIMESTAMP_MS,
+    PLAIN_SYS_FLAGS,
+    Send,
+    born_host_of,
+    illegal_message,
+)
+from gantry_broker.settings import LiveSettings
+from gantry_broker.topics import TopicConfig, Topics
+from gantry_protocol import names
+from gantry_protocol.addresses import offset_message_id
+from gantry_protocol.codes import Permission, RequestCode
+from gantry_protocol.errors import MalformedData
+from gantry_protocol.frames import Command, int_field
+from gantry_protocol.properties import CHECKSUM_PROPERTY, decode_properties, encode_properties
+from gantry_protocol.records import SysFlag, decode_batch, encode_batch
+from gantry_store._appender import NameSet, join_offset_ids
+from gantry_store.errors import StoreUnavailable
+from gantry_store.store import Message, Store
+from gantry_transport import Connection, Handler, reply
+
+# The reply lists every message's id, and must fit in a frame.
+MAX_BATCH_MESSAGES = 100_000
+# Those that only a broker may write. A message that was consumed and is sent again has them.
+_OWN_PROPERTIES = frozenset({CHECKSUM_PROPERTY, "CLUSTER", "POP_CK"})
+_UNUSUAL = NameSet(DEFERRING_PROPERTIES | _OWN_PROPERTIES)
+_SMALLEST_BATCH_ITEM_BYTES = 22
+
+
+class Sending:
+    def __init__(
+        self,
+        settings: LiveSettings,
+        store: Store,
+        topics: Topics,
+        posting: Posting,
+        retries: Retries,
+        acks: Acknowledgements,
+    ) -> None:
+        self._settings = settings
+        self._store = store
+        self._topics = topics
+        self._posting = posting
+        self._retries = retries
+        self._acks = acks
+        self._is_stopping = False
+        self._turns = itertools.count()
+        self._extra = encode_properties({"CLUSTER": settings.current.broker_cluster_name})
+        self._renew_intake()
+        settings.on_change.append(self._renew_intake)
+        topics.on_change.append(self._close_lanes)
+
+    @property
+    def handlers(self) -> dict[int, Handler]:
+        codes = (
+            RequestCode.SEND_MESSAGE,
+            RequestCode.SEND_MESSAGE_V2,
+            RequestCode.SEND_BATCH_MESSAGE,
+        )
+        return dict.fromkeys(codes, self._send)
+
+    def stop(self) -> None:
+        self._is_stopping = True
+        self._intake.lanes.clear()
+
+    # The compiled path
+
+    def take(
+        self, connection: Connection, data: bytearray | memoryview, start: int, end: int
+    ) -> int:
+        born_host = connection.context or born_host_of(connection)
+        position, replies = self._intake.take(data, start, end, born_host)
+        if position != start:
+            self._store.log.commit()
+            if replies:
+                self._acks.answer_sends(connection, replies)
+        return position
+
+    def _renew_intake(self) -> None:
+        settings = self._settings.current
+        self.reply_fields = {"MSG_REGION": settings.region_id, "TRACE_ON": settings.trace_on}
+        self._intake = Intake(
+            self._store.appender,
+            _UNUSUAL,
+            PLAIN_SYS_FLAGS,
+            settings.max_message_size,
+            MAX_TIMESTAMP_MS,
+            self._extra,
+            self.reply_fields,
+        )
+
+    def _close_lanes(self, topics: list[str]) -> None:
+        for topic in topics:
+            self._intake.lanes.pop(topic.encode(), None)
+
+    def _open_lane(self, topic: TopicConfig) -> None:
+        """Let the intake serve a topic that has just passed every check."""
+        key = topic.name.encode()
+        is_plain = topic.filter_type == "SINGLE_TAG" and not key.startswith(b"%RETRY%")
+        if is_plain and key not in self._intake.lanes:
+            ensure = self._store.queues.ensure
+            self._intake.lanes[key] = [ensure(topic.name, each) for each in range(topic.queues)]
+
+    # The general path
+
+    def admit(self, request: Command) -> tuple[Send, TopicConfig]:
+        """Check a send and choose its queue. Its topic may be one that has yet to be created."""
+        settings = self._settings.current
+        if self._is_stopping:
+            raise StoreUnavailable("Nothing was stored: the broker is stopping. Send to another.")
+        # The request may come again after back-pressure, so it is parsed from a copy.
+        copy = Command(request.code, request.fields, request.body, version=request.version)
+        send = Send.parse(copy, settings.max_message_size)
+        self._store.check_room()
+        if not settings.broker_permission & Permission.WRITE:
+            raise forbidden(
+                f"Broker {settings.broker_name} takes no sends: its brokerPermission is "
+                f"{settings.broker_permission}. Set it to 6, or send to another."
+            )
+        if send.topic in names.BROKER_WRITTEN_TOPICS or send.topic.startswith(names.SYSTEM_PREFIX):
+            raise forbidden(f"Only the broker writes to topic {send.topic[:255]}. Choose another.")
+        topic = self._topics.for_send(
+            send.topic,
+            copy.fields.get("defaultTopic", ""),
+            int_field(copy, "defaultTopicQueueNums", 4),
+        )
+        if not topic.permission & Permission.WRITE:
+            raise forbidden(
+                f"Topic {topic.name} takes no sends: its permission is {topic.permission}. "
+                "Set it to 6."
+            )
+        if send.queue_id < 0 and topic.write_queues:
+            send.queue_id = next(self._turns) % topic.write_queues
+        if not 0 <= send.queue_id < topic.queues:
+            raise invalid(
+                f"Topic {topic.name} has {topic.write_queues} write queues, so queueId "
+                f"{send.queue_id} is illegal. Refresh the route."
+            )
+        if topic.filter_type == "MULTI_TAG":
+            send.sys_flag |= SysFlag.MULTI_TAGS
+        return send, topic
+
+    def message_of(self, send: Send, connection: Connection) -> Message:
+        properties = _without_own(send.properties)
+        properties["CLUSTER"] = self._settings.current.broker_cluster_name
+        if "UNIQ_KEY" not in properties:
+            properties["UNIQ_KEY"] = secrets.token_hex(16).upper()
+        return Message(
+            send.topic,
+            send.queue_id,
+            send.request.body,
+            properties,
+            send.flag,
+            send.sys_flag,
+            send.born_timestamp,
+            born_host_of(connection),
+            send.reconsume_times,
+        )
+
+    def _send(self, connection: Connection, request: Command) -> None:
+        send, topic = self.admit(request)
+        if topic.name not in self._topics.all:
+            # First, so that no message is ever without its topic.
+            self._topics.put([topic])
+        store = self._store_batch if send.is_batch else self._store_single
+        fields = store(send, connection)
+        self._open_lane(topic)
+        self._acks.answer_send(connection, request, reply(self.reply_fields | fields))
+
+    def _store_single(self, send: Send, connection: Connection) -> dict[str, Any]:
+        message = self.message_of(send, connection)
+        unique_id = message.properties["UNIQ_KEY"]
+        if send.topic.startswith(names.RETRY_PREFIX):
+            self._retries.redirect_if_exhausted(message, send.request)
+        appended, fields = self._posting.post(message)
+        return {
+            "msgId": offset_message_id(self._store.appender.store_host, appended.log_offset),
+            "queueId": send.queue_id,
+            "queueOffset": appended.queue_offset,
+            "transactionId": unique_id,
+            **fields,
+        }
+
+    def _store_batch(self, send: Send, connection: Connection) -> dict[str, Any]:
+        if send.topic.startswith(names.RETRY_PREFIX):
+            raise illegal_message("a batch cannot go to a retry topic. Send its messages singly.")
+        _refuse_deferring(send.properties)
+        queue, batch = self._store.queues.ensure(send.topic, send.queue_id), send.request.body
+        first_offset = queue.count
+        origin = send.sys_flag, send.born_timestamp, born_host_of(connection)
+        try:
+            may_be_too_long = len(batch) > MAX_BATCH_MESSAGES * _SMALLEST_BATCH_ITEM_BYTES
+            if may_be_too_long and _count_exceeds(batch, MAX_BATCH_MESSAGES):
+                raise illegal_message(f"a batch holds at most {MAX_BATCH_MESSAGES} messages.")
+            append = self._store.append_batch
+            log_offsets = append(queue, batch, self._extra, _UNUSUAL, *origin) or append(
+                queue, _cleaned(batch), self._extra, None, *origin
+            )
+        except MalformedData as error:
+            raise illegal_message(str(error)) from None
+        return {
+            "msgId": join_offset_ids(self._store.appender.store_host, log_offsets),
+            "queueId": send.queue_id,
+            "queueOffset": first_offset,
+            "transactionId": send.properties.get("UNIQ_KEY", ""),
+        }
+
+
+def _without_own(properties: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in properties.items() if name not in _OWN_PROPERTIES}
+
+
+def _refuse_deferring(properties: dict[str, str]) -> None:
+    if asks_to_defer(properties):
+        raise illegal_message("a batch cannot be delayed or transactional. Send singly.")
+
+
+def _count_exceeds(batch: bytes, limit: int) -> bool:
+    position = 0
+    for _ in range(limit):
+        position += 20 + int.from_bytes(batch[position + 16 : position + 20])
+        position += 2 + int.from_bytes(batch[position : position + 2])
+        if position >= len(batch):
+            return False
+    return True
+
+
+def _cleaned(batch: bytes) -> bytes:
+    items = []
+    for flag, body, raw_properties in decode_batch(batch):
+        properties = decode_properties(raw_properties)
+        _refuse_deferring(properties)
+        items.append((flag, body, encode_properties(_without_own(properties))))
+    return encode_batch(items)

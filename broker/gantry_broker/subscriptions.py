@@ -1,0 +1,95 @@
+"""What a consumer wants of a topic, and the filter that follows from it."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from gantry_broker.checks import legal_topic, text_in
+from gantry_protocol.codes import ResponseCode
+from gantry_protocol.errors import MalformedData, RequestError, quoted
+from gantry_protocol.records import java_hash
+from gantry_protocol.tags import parse_tags
+
+TAG, SQL92 = "TAG", "SQL92"
+
+
+class Filter(NamedTuple):
+    # The tags' hashes, as queue entries hold them. Clients check the text again.
+    tag_codes: frozenset[int] | None = None
+    matches: Callable[[Mapping[str, str]], bool] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Subscription:
+    topic: str
+    kind: str
+    expression: str
+    version: int
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        # Only Java gets `codeSet` right, so the expression is all that counts.
+        if data.get("classFilterMode") is True:
+            raise RequestError(
+                ResponseCode.REQUEST_CODE_NOT_SUPPORTED,
+                "Class filters are not supported by Gantry. Use tags or SQL92.",
+            )
+        version = str(data.get("subVersion") or 0)
+        if not (version.isascii() and version.isdigit() and len(version) <= 19):
+            raise MalformedData(f"subVersion is {quoted(version)}; it must be a whole number.")
+        return cls(
+            legal_topic(text_in(data, "topic")),
+            text_in(data, "expressionType", TAG) or TAG,
+            text_in(data, "subString", "*"),
+            int(version),
+        )
+
+    @property
+    def tags(self) -> list[str]:
+        try:
+            return sorted(parse_tags(self.expression) or ()) if self.kind == TAG else []
+        except MalformedData:
+            return []
+
+    @property
+    def meaning(self) -> str:
+        """Equal for subscriptions that differ only in the order or spacing of their tags."""
+        return " || ".join(self.tags) or "*" if self.kind == TAG else self.expression.strip()
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "classFilterMode": False,
+            "codeSet": [java_hash(tag) for tag in self.tags],
+            "expressionType": self.kind,
+            "subString": self.expression,
+            "subVersion": self.version,
+            "tagsSet": self.tags,
+            "topic": self.topic,
+        }
+
+
+def filter_for(kind: str, expression: str, *, sql_enabled: bool) -> Filter:
+    if kind == SQL92 and not sql_enabled:
+        raise RequestError(
+            ResponseCode.SYSTEM_ERROR,
+            "The broker does not support consumer to filter message by SQL92 while "
+            "enablePropertyFilter is false. Set it to true in the broker's configuration.",
+        )
+    return _compile(kind, expression)
+
+
+@functools.lru_cache(maxsize=512)
+def _compile(kind: str, expression: str) -> Filter:
+    try:
+        if kind == TAG:
+            tags = parse_tags(expression)
+            return Filter(None if tags is None else frozenset(map(java_hash, tags)))
+        if kind == SQL92:
+            from gantry_protocol.sql92 import compile_filter  # Its parser is slow to load.
+
+            return Filter(matches=compile_filter(expression))
+        problem = f"{quoted(kind)} is no kind of filter. Use TAG or SQL92."
+    except ValueError as error:
+        problem = str(error)
+    raise RequestError(ResponseCode.SUBSCRIPTION_PARSE_FAILED, problem)

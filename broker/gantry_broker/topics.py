@@ -1,0 +1,188 @@
+"""The topics that this broker has: those stored in its log, over the built-in ones."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from gantry_broker.checks import invalid, legal_topic
+from gantry_broker.settings import MAX_QUEUES, BrokerSettings, LiveSettings
+from gantry_protocol import names
+from gantry_protocol.codes import Permission, ResponseCode
+from gantry_protocol.errors import RequestError, quoted
+from gantry_store.state import State, Table
+from gantry_store.store import Store
+
+MAX_TOPICS = 50_000
+READ_WRITE = Permission.READ | Permission.WRITE
+
+
+@dataclass(frozen=True, slots=True)
+class TopicConfig:
+    name: str
+    read_queues: int
+    write_queues: int
+    permission: int = READ_WRITE
+    filter_type: str = "SINGLE_TAG"
+    sys_flag: int = 0
+    ordered: bool = False
+    attributes: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def queues(self) -> int:
+        return max(self.read_queues, self.write_queues)
+
+    @classmethod
+    def from_json(cls, row: Mapping[str, Any]) -> Self:
+        """Raises KeyError, TypeError or ValueError for what is not a topic's configuration."""
+        return cls(
+            str(row["topicName"]),
+            int(row.get("readQueueNums", 16)),
+            int(row.get("writeQueueNums", 16)),
+            int(row.get("perm", READ_WRITE)),
+            str(row.get("topicFilterType", "SINGLE_TAG")),
+            int(row.get("topicSysFlag", 0)),
+            row.get("order") is True,
+            {str(key): str(value) for key, value in dict(row.get("attributes") or {}).items()},
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "attributes": dict(self.attributes),
+            "order": self.ordered,
+            "perm": self.permission,
+            "readQueueNums": self.read_queues,
+            "topicFilterType": self.filter_type,
+            "topicName": self.name,
+            "topicSysFlag": self.sys_flag,
+            "writeQueueNums": self.write_queues,
+        }
+
+    def check(self) -> None:
+        legal_topic(self.name)
+        if not (0 <= self.read_queues <= MAX_QUEUES and 0 <= self.write_queues <= MAX_QUEUES):
+            raise invalid(
+                f"Topic {self.name} cannot have {self.read_queues} read and {self.write_queues} "
+                f"write queues: each number must be from 0 to {MAX_QUEUES}."
+            )
+        if not 0 <= self.permission <= 15:
+            raise invalid(f"Permission {self.permission} is none: use 2 (write), 4 (read) or 6.")
+        if self.filter_type not in ("SINGLE_TAG", "MULTI_TAG"):
+            raise invalid(f"{quoted(self.filter_type)} is no filter type: use SINGLE_TAG.")
+
+
+def _is_topic(row: Any) -> bool:
+    try:
+        TopicConfig.from_json(row)
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
+        return False
+    return True
+
+
+def topic_table() -> Table:
+    return Table("topicConfigTable", "config/topics.json", _is_topic)
+
+
+def _built_in(settings: BrokerSettings) -> dict[str, TopicConfig]:
+    cluster, broker = settings.broker_cluster_name, settings.broker_name
+    inherit = Permission.INHERIT
+    queues_and_permissions = {
+        names.SELF_TEST_TOPIC: (1, READ_WRITE),
+        names.BENCHMARK_TOPIC: (1024, READ_WRITE),
+        cluster: (16, inherit | READ_WRITE * settings.cluster_topic_enable),
+        broker: (1, inherit | READ_WRITE * settings.broker_topic_enable),
+        names.OFFSET_MOVED_TOPIC: (1, READ_WRITE),
+        names.SCHEDULE_TOPIC: (max(18, len(settings.delay_levels_ms)), READ_WRITE),
+        f"{cluster}_REPLY_TOPIC": (1, READ_WRITE),
+        f"{names.SYSTEM_PREFIX}REVIVE_LOG_{cluster}": (8, READ_WRITE),
+        f"{names.SYSTEM_PREFIX}SYNC_BROKER_MEMBER_{broker}": (1, inherit),
+        names.HALF_TOPIC: (1, READ_WRITE),
+        names.HALF_OP_TOPIC: (1, READ_WRITE),
+    }
+    if settings.auto_create_topic_enable:
+        template = settings.default_topic_queue_nums, inherit | READ_WRITE
+        queues_and_permissions[names.AUTO_CREATE_TOPIC] = template
+    if settings.trace_topic_enable:
+        queues_and_permissions[settings.msg_trace_topic_name] = (1, READ_WRITE)
+    if settings.timer_wheel_enable:
+        queues_and_permissions[names.TIMER_TOPIC] = (1, READ_WRITE)
+    return {
+        name: TopicConfig(name, queues, queues, permission)
+        for name, (queues, permission) in queues_and_permissions.items()
+    }
+
+
+class Topics:
+    def __init__(self, settings: LiveSettings, store: Store, state: State, table: Table) -> None:
+        self.table = table
+        self.all: dict[str, TopicConfig] = {}
+        self.built_in: dict[str, TopicConfig] = {}
+        # Called with the names that were created, changed or deleted.
+        self.on_change: list[Callable[[list[str]], None]] = []
+        self._settings = settings
+        self._store = store
+        self._state = state
+        self._refresh_all()
+        table.on_change.append(self._refresh)
+        settings.on_change.append(self._refresh_all)
+
+    def _refresh_all(self) -> None:
+        self.built_in = _built_in(self._settings.current)
+        self._refresh(list({**self.all, **self.built_in, **self.table.rows}))
+
+    def _refresh(self, changed: list[str]) -> None:
+        for name in changed:
+            # Apache's files list this one too, but whether and how it exists is for the settings.
+            if name in self.table.rows and name != names.AUTO_CREATE_TOPIC:
+                self.all[name] = replace(TopicConfig.from_json(self.table.rows[name]), name=name)
+            elif name in self.built_in:
+                self.all[name] = self.built_in[name]
+            else:
+                self.all.pop(name, None)
+        for listener in self.on_change:
+            listener(changed)
+
+    def require(self, name: str) -> TopicConfig:
+        if (config := self.all.get(name)) is None:
+            raise RequestError(
+                ResponseCode.TOPIC_NOT_EXIST,
+                f"Topic {quoted(name)} does not exist on broker "
+                f"{self._settings.current.broker_name}. Create it first.",
+            )
+        return config
+
+    def put(self, configs: Iterable[TopicConfig]) -> None:
+        """Create or change topics: all of them, or none if one is illegal."""
+        changed = {each.name: each for each in configs if each != self.all.get(each.name)}
+        for config in changed.values():
+            config.check()
+        if len(self.all) + len(changed.keys() - self.all.keys()) > MAX_TOPICS:
+            raise invalid(f"A broker has at most {MAX_TOPICS:,} topics. Delete unused ones.")
+        self._state.update(self.table, {name: each.to_json() for name, each in changed.items()})
+
+    def ensure(self, name: str, queues: int, permission: int = READ_WRITE) -> TopicConfig:
+        if name not in self.all:
+            self.put([TopicConfig(name, queues, queues, permission)])
+        return self.all[name]
+
+    def for_send(self, name: str, template_name: str, wanted_queues: int) -> TopicConfig:
+        """Return a topic, or the one that a first send would create. That needs a `put`."""
+        if name in self.all:
+            return self.all[name]
+        legal_topic(name)
+        if name.startswith(names.RETRY_PREFIX):
+            return TopicConfig(name, 1, 1)
+        template = self.all.get(template_name)
+        allowed = self._settings.current.auto_create_topic_enable
+        if not (allowed and template and template.permission & Permission.INHERIT):
+            return self.require(name)
+        if wanted_queues < 1:
+            raise invalid(f"defaultTopicQueueNums is {wanted_queues}; a topic needs 1 or more.")
+        queues = min(wanted_queues, template.write_queues)
+        permission = template.permission & ~Permission.INHERIT
+        return TopicConfig(name, queues, queues, permission, template.filter_type)
+
+    def delete(self, name: str) -> None:
+        """Delete a topic with its messages. Groups' offsets are for the caller to remove."""
+        self._store.delete_topic(legal_topic(name))
+        if name in self.table.rows:
+            self._state.update(self.table, {name: None})

@@ -1,0 +1,24 @@
+"""Counts what groups have read and sent back since the start. Queues count what came in."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True)
+class GroupTraffic:
+    messages_out: int = 0
+    bytes_out: int = 0
+    sent_back: int = 0
+    dead_lettered: int = 0
+    # By queue id, where the group's last pull left off.
+    pulled_to: dict[int, int] = field(default_factory=dict)
+
+
+class Traffic:
+    def __init__(self) -> None:
+        self.by_topic_and_group: dict[tuple[str, str], GroupTraffic] = {}
+
+    def of(self, topic: str, group: str) -> GroupTraffic:
+        traffic = self.by_topic_and_group.get((topic, group))
+        if traffic is None:
+            traffic = self.by_topic_and_group[topic, group] = GroupTraffic()
+        return traffic

@@ -1,0 +1,169 @@
+import time
+
+import pytest
+
+from gantry_protocol import fastjson
+from gantry_protocol.records import decode_records
+from testbed import wait_until
+from tests.broker.wire import heartbeat_request, pull_request, send_request
+
+
+def outcome(response):
+    fields = response.fields
+    offsets = (int(fields[name]) for name in ("nextBeginOffset", "minOffset", "maxOffset"))
+    return response.code, *offsets
+
+
+def bodies(response):
+    return [record.body for record in decode_records(response.body)]
+
+
+def test_the_four_outcomes_of_a_pull(wire, topic):
+    assert outcome(wire.pull(topic)) == (19, 0, 0, 0)
+    wire.ask_all([send_request(topic, properties={"TAGS": "a"}) for _ in range(40)])
+    assert outcome(wire.pull(topic, 3)) == (0, 35, 0, 40)
+    assert outcome(wire.pull(topic, 40)) == (19, 40, 0, 40)
+    assert outcome(wire.pull(topic, subscription="b")) == (20, 40, 0, 40)
+    assert outcome(wire.pull(topic, 10**15)) == (21, 40, 0, 40)
+    assert outcome(wire.pull(topic, -5)) == (21, 0, 0, 40)
+
+
+def test_a_pull_is_bounded_in_bytes_but_never_empty_for_that(wire, topic):
+    wire.ask_all([send_request(topic, bytes(1000)) for _ in range(5)])
+    assert len(bodies(wire.pull(topic, maxMsgBytes=2500))) == 2
+    assert len(bodies(wire.pull(topic, maxMsgBytes=1))) == 1
+
+
+def test_tags_are_matched_by_javas_hash(wire, topic):
+    tags = ["订单", "😀", "paid", "", "refunded"]
+    wire.ask_all(
+        [send_request(topic, b"#" + tag.encode(), properties={"TAGS": tag}) for tag in tags]
+    )
+    assert wire.bodies(topic, subscription="😀 ||paid") == ["#😀".encode(), b"#paid"]
+
+
+def test_a_filter_that_matches_little_gets_through_a_long_backlog(wire, topic):
+    count = 40_000
+    requests = [
+        send_request(topic, b"%d" % n, properties={"n": str(n), "TAGS": f"t{n}"})
+        for n in range(count)
+    ]
+    wire.ask_all(requests)
+    expression = f"n = 7 OR n >= {count - 1}"
+    expected = [b"7", b"%d" % (count - 1)]
+    assert wire.bodies(topic, expressionType="SQL92", subscription=expression) == expected
+    assert wire.bodies(topic, subscription=f"t7 || t{count - 1}") == expected
+    many = wire.pull(topic, expressionType="SQL92", subscription="n >= 10", maxMsgNums=3)
+    assert (bodies(many), outcome(many)[1]) == ([b"10", b"11", b"12"], 13)
+
+
+def test_a_held_pull_wakes_only_for_a_message_that_matches(cluster, connect, wire, topic):
+    consumer = connect(cluster.broker_address)
+    held = consumer.start(pull_request(topic, hold_ms=50_000, subscription="wanted"))
+    assert not consumer.is_answered(held)
+    wire.send(topic, b"no", properties={"TAGS": "other"})
+    assert not consumer.is_answered(held)
+    wire.send(topic, b"yes", properties={"TAGS": "wanted"})
+    response = consumer.finish(held)
+    assert (bodies(response), outcome(response)) == ([b"yes"], (0, 2, 0, 2))
+
+
+def test_a_held_pull_ends_at_its_time_and_not_before(wire, topic):
+    started = time.monotonic()
+    assert outcome(wire.pull(topic, hold_ms=200)) == (19, 0, 0, 0)
+    assert time.monotonic() - started >= 0.19
+
+
+def test_a_reader_that_falls_behind_gets_every_byte(cluster, connect, wire, topic):
+    sent = [bytes([n]) * 700_000 for n in range(12)]
+    wire.ask_all([send_request(topic, body) for body in sent], window=4)
+    pulls = [pull_request(topic, n % 12, maxMsgNums=1) for n in range(48)]
+    responses = connect(cluster.broker_address).ask_all(pulls)
+    assert [bodies(response) for response in responses] == [[body] for body in sent * 4]
+
+
+@pytest.mark.parametrize(
+    ("fields", "code", "cause"),
+    [
+        ({"queue": 4}, 29, "4 read queues"),
+        ({"group": "a b"}, 29, "group name"),
+        ({"maxMsgNums": 0}, 1, "maxMsgNums"),
+        ({"subscription": "||"}, 23, "names no tag"),
+        ({"expressionType": "SQL92", "subscription": "a >"}, 23, ""),
+        ({"expressionType": "XPATH"}, 23, "TAG or SQL92"),
+        ({"sysFlag": 0}, 24, "heartbeat"),
+    ],
+)
+def test_a_bad_pull_is_refused_with_its_cause(wire, topic, fields, code, cause):
+    response = wire.pull(topic, **fields)
+    assert (response.code, cause in response.remark) == (code, True), response.remark
+
+
+def test_a_pull_may_rely_on_its_heartbeats_subscription(wire, topic, unique):
+    group = unique("group")
+    wire.ask_all([send_request(topic, tag.encode(), properties={"TAGS": tag}) for tag in "ab"])
+    assert wire.ask(heartbeat_request("one", group, {topic: "b"}, version=5)).code == 0
+    assert bodies(wire.pull(topic, group=group, sysFlag=0, subVersion=5)) == [b"b"]
+    assert wire.pull(topic, group=group, sysFlag=0, subVersion=6).code == 25
+
+
+def test_offsets_are_committed_by_request_and_with_a_pull(wire, topic, unique):
+    group = unique("group")
+    place = {"topic": topic, "consumerGroup": group, "queueId": 0}
+    assert wire.call(14, **place).code == 22
+    wire.ask_all([send_request(topic) for _ in range(3)])
+    assert (wire.call(14, **place).fields["offset"], wire.committed(topic, group)) == ("0", None)
+    assert wire.call(15, **place, commitOffset=1).code == 0
+    assert wire.committed(topic, group) == 1
+    wire.pull(topic, 3, group=group, sysFlag=5, commitOffset=2)
+    assert wire.committed(topic, group) == 2
+    assert wire.call(15, **place, commitOffset=-1).code == 29
+
+
+def members(wire, group):
+    response = wire.call(38, consumerGroup=group)
+    return fastjson.loads(response.body)["consumerIdList"] if response.code == 0 else []
+
+
+def test_members_are_told_when_their_group_changes(cluster, connect, wire, topic, unique):
+    group, second = unique("group"), connect(cluster.broker_address)
+    wire.ask(heartbeat_request("one", group, {topic: "*"}))
+    wire.next_request(40)
+    second.ask(heartbeat_request("two", group, {topic: "*"}))
+    assert wire.next_request(40).fields == {"consumerGroup": group}
+    assert members(wire, group) == ["one", "two"]
+    second.close()
+    wire.next_request(40)
+    assert members(wire, group) == ["one"]
+    wire.call(35, clientID="one", consumerGroup=group)
+    assert members(wire, group) == []
+
+
+def test_a_silent_member_leaves_its_group(new_cluster, connect):
+    wire = connect(new_cluster(channelExpiredTimeout=300).broker_address)
+    assert wire.ask(heartbeat_request("one", "group", {"TBW102": "*"})).code == 0
+    wait_until(lambda: members(wire, "group") == [], "the member to expire")
+
+
+def test_members_that_disagree_or_share_an_id_are_named_in_the_log(cluster, connect, topic, unique):
+    def warnings(group):
+        return [
+            line for line in cluster.broker.log_text().splitlines() if f"group {group} " in line
+        ]
+
+    agreeing, differing, sharing = unique("group"), unique("group"), unique("group")
+    first, second = connect(cluster.broker_address), connect(cluster.broker_address)
+    for group, other_id, expression in (
+        (agreeing, "two", "b||a"),
+        (differing, "two", "c"),
+        (sharing, "one", "a || b"),
+    ):
+        for _ in range(2):
+            first.ask(heartbeat_request("one", group, {topic: "a || b"}))
+            second.ask(heartbeat_request(other_id, group, {topic: expression}))
+    assert warnings(agreeing) == []
+    [line] = warnings(differing)
+    assert all(part in line for part in ("different subscriptions", "'one'", "'two'"))
+    [line] = warnings(sharing)
+    assert "share the client id 'one'" in line
+    assert members(first, sharing) == ["one"]
