@@ -1,7 +1,12 @@
 """A client for Gantry and Apache RocketMQ. `gantry_client.aio` has the same classes for asyncio."""
 
+from gantry_client._consumer import Consumer
+from gantry_client._futures import SendFuture
 from gantry_client._message import Message
-from gantry_client._values import Queue, Receipt, Sql
+from gantry_client._outgoing import Outgoing
+from gantry_client._producer import Producer, Transaction
+from gantry_client._values import Queue, Receipt, SendOptions, Sql
+from gantry_client.admin import Admin
 from gantry_client.errors import (
     BrokerBusy,
     BrokerUnreachable,
@@ -23,10 +28,12 @@ from gantry_client.errors import (
 )
 
 __all__ = [
+    "Admin",
     "BrokerBusy",
     "BrokerUnreachable",
     "ClientClosed",
     "ClientError",
+    "Consumer",
     "CorruptMessage",
     "DeadlineExceeded",
     "GroupNotFound",
@@ -39,9 +46,14 @@ __all__ = [
     "NoPermission",
     "NotDurable",
     "NotSupported",
+    "Outgoing",
+    "Producer",
     "Queue",
     "Receipt",
     "RequestRefused",
+    "SendFuture",
+    "SendOptions",
     "Sql",
     "TopicNotFound",
+    "Transaction",
 ]

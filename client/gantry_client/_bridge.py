@@ -16,7 +16,7 @@ import socket
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Generic, Protocol, TypeVar
 
 from gantry_client.errors import ClientClosed, ClientError
@@ -88,10 +88,19 @@ class _Background:
 
 
 async def _close_and_log(value: Closable) -> None:
-    try:
+    with logging_errors():
         await value.close()
+
+
+@contextlib.contextmanager
+def logging_errors(wanted: bool = True) -> Iterator[None]:
+    """Log a failure to close where raising it would reach nobody, or hide another error."""
+    try:
+        yield
     except ClientError as error:
-        log.error("A client that was left open failed to close: %s", error)
+        if not wanted:
+            raise
+        log.error("While closing: %s", error)
 
 
 _background: _Background | None = None

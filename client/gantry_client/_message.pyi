@@ -83,7 +83,8 @@ class Message:
     def _tally(self) -> Tally | None: ...
     @property
     def _is_pending(self) -> bool: ...
-    def _with_retries(self, retries: int) -> Message: ...
+    def _successor(self, retries: int) -> Message:
+        """Return a copy that takes over the duty to be acknowledged."""
 
 def decode_messages(
     records: bytes, broker: str, tags: frozenset[str] | None = None

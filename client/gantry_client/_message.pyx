@@ -47,6 +47,19 @@ cdef class Tally:
         return self.offsets[self.first] if self.first < self.size else None
 
 
+cdef Tally _new_tally(Py_ssize_t capacity):
+    cdef Tally tally = Tally.__new__(Tally)
+    tally.offsets = <int64_t*>PyMem_Malloc((capacity + 1) * sizeof(int64_t))
+    if tally.offsets == NULL:
+        raise MemoryError
+    tally.offsets[0] = -1
+    return tally
+
+
+# Of messages that have passed their place on, so that acknowledging them does nothing.
+cdef Tally _spent = _new_tally(0)
+
+
 @cython.final
 @cython.no_gc
 cdef class Message:
@@ -154,10 +167,11 @@ cdef class Message:
     def _is_pending(self):
         return self._tally is not None and self._tally.offsets[self.index] >= 0
 
-    def _with_retries(self, int32_t retries):
+    def _successor(self, int32_t retries):
         cdef Message copy = _restore(*self.__reduce__()[1])
         copy.numbers.retries = retries
         copy._tally, copy.index = self._tally, self.index
+        self._tally, self.index = _spent, 0
         return copy
 
     def __reduce__(self):
@@ -173,7 +187,8 @@ def _restore(queue, bytes body not None, bytes pairs not None, bytes numbers not
     if len(numbers) != sizeof(Numbers):
         raise ValueError("The message was pickled by another version of this library.")
     memcpy(&message.numbers, <char*>numbers, sizeof(Numbers))
-    if not (0 <= message.numbers.born_host_size <= 20 and 0 <= message.numbers.store_host_size <= 20):
+    sizes = message.numbers.born_host_size, message.numbers.store_host_size
+    if min(sizes) < 0 or max(sizes) > 20:
         raise ValueError("The pickled message is damaged.")
     message.queue, message.raw_body, message.pairs = queue, body, pairs
     return message
@@ -237,12 +252,9 @@ def decode_messages(bytes records not None, str broker not None, frozenset tags=
 
 
 def track(list messages not None, owner):
-    cdef Tally tally = Tally.__new__(Tally)
-    cdef Message message
     cdef Py_ssize_t size = len(messages)
-    tally.offsets = <int64_t*>PyMem_Malloc(size * sizeof(int64_t) + 1)
-    if tally.offsets == NULL:
-        raise MemoryError
+    cdef Tally tally = _new_tally(size)
+    cdef Message message
     tally.owner = owner
     while tally.size < size:
         message = <Message?>messages[tally.size]

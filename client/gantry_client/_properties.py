@@ -1,5 +1,10 @@
-"""The property names that RocketMQ keeps for itself."""
+"""The properties that RocketMQ keeps for itself: their names, message ids and delays."""
 
+import os
+from datetime import datetime, timedelta
+
+from gantry_client import _checks
+from gantry_client.errors import InvalidArgument
 from gantry_protocol.properties import CHECKSUM_PROPERTY
 
 SYSTEM_PROPERTIES = frozenset(
@@ -14,3 +19,33 @@ SYSTEM_PROPERTIES = frozenset(
     INNER_BATCH INNER_NUM INNER_BASE INNER_MULTI_DISPATCH INNER_MULTI_QUEUE_OFFSET DUP_INFO
     """.split()
 )
+
+
+def id_era(now_ms: int) -> tuple[bytes, int, int]:
+    """Return a new sender's part for ids, and when the local month begins and ends."""
+    sender = bytearray(os.urandom(10))
+    # mqadmin first reads any id as an address and dials it, unless the port is impossible.
+    sender[4] |= 1
+    now = datetime.fromtimestamp(now_ms // 1000)
+    start = datetime(now.year, now.month, 1)
+    end = (start + timedelta(days=31)).replace(day=1)
+    return sender.hex().upper().encode(), int(start.timestamp()) * 1000, int(end.timestamp()) * 1000
+
+
+def timing_properties(
+    delay: float | timedelta | None, deliver_at: datetime | float | None, delay_level: int | None
+) -> dict[str, str]:
+    if [delay, deliver_at, delay_level].count(None) < 2:
+        raise InvalidArgument("Give only one of delay, deliver_at and delay_level.")
+    if delay_level is not None:
+        return (
+            {"DELAY": str(int(delay_level))}
+            if _checks.at_least("delay_level", delay_level, 0)
+            else {}
+        )
+    if deliver_at is not None:
+        when = deliver_at.timestamp() if isinstance(deliver_at, datetime) else deliver_at
+        return {"TIMER_DELIVER_MS": str(int(_checks.seconds("deliver_at", when) * 1000))}
+    span = delay.total_seconds() if isinstance(delay, timedelta) else delay or 0
+    delay_ms = int(_checks.seconds("delay", span, allow_zero=True) * 1000)
+    return {"TIMER_DELAY_MS": str(delay_ms)} if delay_ms else {}

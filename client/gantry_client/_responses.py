@@ -32,7 +32,10 @@ _NO_SQL = re.compile(r"enablePropertyFilter|filter message by SQL92")
 def refusal(address: str, fields: Mapping[str, Any], response: Command) -> errors.RequestRefused:
     """Make the error for a response whose code is a failure; `fields` are the request's."""
     kind, cause = _REFUSALS.get(response.code, (errors.RequestRefused, "it failed"))
-    if kind is errors.MessageRejected and _TOO_LARGE.search(response.remark):
+    # Apache refuses an oversized batch with the code for any failure.
+    if _TOO_LARGE.search(response.remark) and (
+        kind is errors.MessageRejected or "message body size exceeded" in response.remark
+    ):
         kind, cause = errors.MessageTooLarge, "the message is too large for its maxMessageSize"
     elif response.code == ResponseCode.SYSTEM_ERROR and _NO_SQL.search(response.remark):
         kind, cause = errors.InvalidFilter, "SQL92 needs enablePropertyFilter=true on the broker"

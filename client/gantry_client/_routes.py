@@ -5,6 +5,7 @@ while they are down or a broker is registering again.
 """
 
 import asyncio
+import functools
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -63,6 +64,10 @@ class Route:
     writable: tuple[Queue, ...]
     #: The name server's `queueDatas`: brokerName, readQueueNums, writeQueueNums, perm.
     queue_data: tuple[Mapping[str, Any], ...]
+
+    @functools.cached_property
+    def writable_brokers(self) -> set[str]:
+        return {queue.broker for queue in self.writable}
 
     @classmethod
     def from_json(cls, topic: str, data: Any) -> Self:
@@ -147,14 +152,14 @@ class NameServers:
             return self._routes[topic]
         return None
 
-    async def route(self, topic: str) -> Route:
+    async def route(self, topic: str, *, recheck: bool = False) -> Route:
         """Return the best route known, and fetch one if there is none or it is in doubt."""
-        if (route := self.fresh_route(topic)) is not None:
+        if not recheck and (route := self.fresh_route(topic)) is not None:
             return route
         if topic not in self._routes:
             return await self.refresh(topic)
         refreshing = self._start_refresh(topic)
-        if topic in self._doubted:
+        if recheck or topic in self._doubted:
             await asyncio.wait([refreshing], timeout=_REFRESH_PATIENCE_SECONDS)
             self._doubted.discard(topic)
         return self._routes[topic]

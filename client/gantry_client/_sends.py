@@ -13,6 +13,7 @@ AUTO_CREATED_QUEUES = 4
 
 _SEND = int(RequestCode.SEND_MESSAGE_V2)
 _SEND_BATCH = int(RequestCode.SEND_BATCH_MESSAGE)
+_SEND_REPLY = int(RequestCode.SEND_REPLY_MESSAGE_V2)
 _NOT_DURABLE: dict[int, str] = {
     ResponseCode.FLUSH_DISK_TIMEOUT: "its disk did not confirm it in time",
     ResponseCode.SLAVE_NOT_AVAILABLE: "it has no slave to copy it to",
@@ -28,6 +29,7 @@ def send_request(
     *,
     sys_flag: int = 0,
     batch: bool = False,
+    reply: bool = False,
     create_topic: bool = True,
 ) -> Command:
     fields = {
@@ -45,7 +47,7 @@ def send_request(
         "m": "true" if batch else "false",
         "n": queue.broker,
     }
-    return Command(_SEND_BATCH if batch else _SEND, fields, body)
+    return Command(_SEND_BATCH if batch else _SEND_REPLY if reply else _SEND, fields, body)
 
 
 class Stored:
@@ -77,7 +79,7 @@ class Stored:
             return receipt
         status = ResponseCode(self.code).name
         error = NotDurable(
-            f"Broker {self.queue.broker} appended message {message_id} to topic "
+            f"Broker {self.queue.broker} appended the message to topic "
             f"{self.queue.topic!r}, but {_NOT_DURABLE[self.code]} ({status}). The message is lost "
             "if that broker fails now; sending it again may duplicate it."
         )

@@ -25,6 +25,7 @@ from gantry_client.errors import (
     BrokerUnreachable,
     ClientClosed,
     ClientError,
+    GroupNotFound,
     MessageTooLarge,
 )
 from gantry_protocol import fastjson
@@ -179,11 +180,12 @@ class Client:
                 )
                 return response, address == master
             except ClientError as error:
-                if not error.retriable:
+                # Once the master has failed, a slave's refusal is not the cause to report.
+                if not error.retriable and (address == master or len(addresses) == 1):
                     raise
                 failures.append(error)
                 self.nameservers.doubt(topic)
-        raise failures[0]
+        raise max(failures, key=lambda error: error.retriable)
 
     async def _addresses(
         self, topic: str, broker: str, source: Source
@@ -235,7 +237,12 @@ class Client:
         """Store the group's next offset. Returns whether the master took it."""
         fields = {"consumerGroup": group, "commitOffset": offset}
         code = RequestCode.UPDATE_CONSUMER_OFFSET
-        _, from_master = await self._call_queue(queue, code, fields, source)
+        try:
+            _, from_master = await self._call_queue(queue, code, fields, source)
+        except GroupNotFound:
+            # A commit does not create a group, but a pull does, where the broker allows it.
+            await self.pull(queue, offset, group=group, max_messages=1, source=source)
+            _, from_master = await self._call_queue(queue, code, fields, source)
         return from_master
 
     async def _offset(self, queue: Queue, code: int, source: Source, **fields: int) -> int:

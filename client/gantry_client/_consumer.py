@@ -1,0 +1,233 @@
+"""The blocking consumer."""
+
+import contextlib
+import inspect
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Self
+
+from gantry_client import _bridge, _checks
+from gantry_client._consumer_settings import (
+    DEFAULT_MAX_RETRIES,
+    DEFAULT_PREFETCH_BYTES,
+    DEFAULT_PREFETCH_MESSAGES,
+    ConsumerSettings,
+    Topics,
+    filters_of,
+)
+from gantry_client._consuming import DEFAULT_POLL_MESSAGES, WAIT_STEP_SECONDS, ConsumerCore
+from gantry_client._message import Message, acknowledge
+from gantry_client._values import Queue, Sql, Start
+from gantry_client.errors import ClientClosed, InvalidArgument
+from gantry_client.lowlevel import DEFAULT_TIMEOUT_SECONDS
+
+
+class Consumer:
+    """Reads messages, at least once each. Any thread may use it, and it survives a fork.
+
+    Args:
+        nameservers: HOST:PORT, or several; by default the variable NAMESRV_ADDR.
+        group: The members of a group share the queues, and the brokers keep its offsets. Without
+            a group the consumer reads every queue and leaves nothing behind.
+        topics: Topics with their filters ("*", "a || b" or `Sql`), or only their names. Leave it
+            out to choose queues with `assign`.
+        start: Where to begin in a queue for which no offset is kept.
+        ordered: Keep each queue's order: one member and one handler at a time, and `retry`
+            reads the queue again from that message.
+        broadcast: Read every queue, whatever the other members of the group read.
+        max_retries: Retries of one message, after which it goes to the group's dead letters.
+        retry_delay: Seconds before a retry that the consumer makes itself, doubling each time.
+            Those of an unordered group follow the broker's schedule.
+        prefetch_messages, prefetch_bytes: How much may be pulled ahead, over all queues.
+        offset_file: Keeps the offsets of a consumer that has no group, or broadcasts.
+        wait_for_topics: Wait for missing topics to appear instead of raising TopicNotFound.
+        timeout: Seconds that one request to a server may take.
+    """
+
+    def __init__(
+        self,
+        nameservers: str | Iterable[str] | None = None,
+        *,
+        group: str | None = None,
+        topics: Topics | None = None,
+        start: Start = "latest",
+        ordered: bool = False,
+        broadcast: bool = False,
+        max_retries: int = DEFAULT_MAX_RETRIES,
+        retry_delay: float = 1,
+        prefetch_messages: int = DEFAULT_PREFETCH_MESSAGES,
+        prefetch_bytes: int = DEFAULT_PREFETCH_BYTES,
+        offset_file: str | os.PathLike[str] | None = None,
+        wait_for_topics: bool = False,
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+    ) -> None:
+        settings = ConsumerSettings(
+            _checks.nameserver_list(nameservers),
+            group,
+            filters_of(topics),
+            start,
+            ordered,
+            broadcast,
+            max_retries,
+            retry_delay,
+            prefetch_messages,
+            prefetch_bytes,
+            offset_file,
+            wait_for_topics,
+            timeout,
+        )
+        self._core = _bridge.PerProcess(lambda: ConsumerCore(settings, _bridge.loop()))
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def start(self) -> None:
+        """Join the group and fix the starting points. Entering, or the first read, does this."""
+        self._started()
+
+    def _started(self) -> ConsumerCore:
+        core = self._core.get()
+        if not core.is_started:
+            _bridge.run(core.start())
+        return core
+
+    # Reading
+
+    def poll(self, timeout: float = 1, max_messages: int = DEFAULT_POLL_MESSAGES) -> list[Message]:
+        """Return messages as soon as there are any, or none after `timeout` seconds."""
+        deadline = time.monotonic() + _checks.seconds("timeout", timeout, allow_zero=True)
+        _checks.at_least("max_messages", max_messages, 1)
+        inbox = self._started().inbox
+        while not (messages := inbox.take(max_messages)):
+            if inbox.stopping or (remaining := deadline - time.monotonic()) <= 0:
+                break
+            _bridge.run(inbox.wait(remaining))
+        return messages
+
+    def __iter__(self) -> Iterator[Message]:
+        """Yield messages until `stop` or `close`. Each still needs `ack` or `retry`."""
+        inbox = self._started().inbox
+        while not inbox.stopping:
+            if messages := inbox.take(1):
+                yield messages[0]
+            else:
+                _bridge.run(inbox.wait(WAIT_STEP_SECONDS))
+
+    def ack(self, message: Message) -> None:
+        """Mark a message as dealt with. Offsets are saved every second, and on closing."""
+        acknowledge(message)
+
+    def retry(self, message: Message) -> None:
+        """Have the message delivered again later, or dead-lettered after `max_retries`."""
+        _bridge.run(self._core.get().retries.hand_back([message]))
+
+    def dead_letter(self, message: Message) -> None:
+        """Move the message to the topic `%DLQ%<group>` without further retries."""
+        _bridge.run(self._core.get().retries.hand_back([message], give_up=True))
+
+    def commit(self) -> None:
+        """Save the offsets now: in each queue, that of the first unacknowledged message."""
+        _bridge.run(self._core.get().commit())
+
+    # Handlers
+
+    def run(self, handler: Callable[[Message], object], *, concurrency: int = 1) -> None:
+        """Call `handler` for each message, on so many threads, until `stop` or `close`.
+
+        A message is acknowledged when the handler returns, and retried if it raises.
+        """
+        self.run_batches(lambda messages: handler(messages[0]), size=1, concurrency=concurrency)
+
+    def run_batches(
+        self, handler: Callable[[list[Message]], object], *, size: int = 32, concurrency: int = 1
+    ) -> None:
+        """Like `run`, with up to `size` messages in each call. It never waits to fill a batch."""
+        _checks.at_least("size", size, 1)
+        _checks.at_least("concurrency", concurrency, 1)
+        core = self._started()
+        failures: list[BaseException] = []
+
+        def work() -> None:
+            try:
+                _serve(core, handler, size)
+            except BaseException as error:
+                failures.append(error)
+                core.inbox.stop()
+
+        helpers = [
+            threading.Thread(target=work, name="gantry-handler", daemon=True)
+            for _ in range(concurrency - 1)
+        ]
+        for thread in helpers:
+            thread.start()
+        work()
+        _bridge.run(core.let_handlers_finish())
+        if failures:
+            raise failures[0]
+
+    def stop(self) -> None:
+        """End `run`, iteration and waiting for good. Handlers and signal handlers may call it."""
+        with contextlib.suppress(ClientClosed):
+            self._core.get().inbox.stop()
+
+    # Queues
+
+    def queues(self, topic: str) -> list[Queue]:
+        """Return all the queues of a topic."""
+        return _bridge.run(self._core.get().queues(topic))
+
+    def assignment(self) -> list[Queue]:
+        """Return the queues that this consumer reads now, the group's retry queues aside."""
+        return _bridge.run(self._core.get().assignment())
+
+    def assign(self, queues: Iterable[Queue], expression: str | Sql = "*") -> None:
+        """Read exactly these queues. A group then only keeps the offsets; it is not joined."""
+        _bridge.run(self._core.get().assign(list(queues), expression))
+
+    def seek(self, queue: Queue, to: int | Start) -> None:
+        """Go on from another place. Messages already handed out no longer hold the offset back."""
+        _bridge.run(self._core.get().seek(queue, to))
+
+    def pause(self, *queues: Queue) -> None:
+        """Hand out nothing from these queues, or from any that is read now."""
+        _bridge.run(self._core.get().pause(queues))
+
+    def resume(self, *queues: Queue) -> None:
+        _bridge.run(self._core.get().resume(queues))
+
+    def lag(self) -> dict[Queue, int]:
+        """Return, for each assigned queue, how many messages lie beyond those handed out."""
+        return _bridge.run(self._core.get().lag())
+
+    def close(self) -> None:
+        """Let running handlers finish, save the offsets, and leave the group."""
+        self._core.close()
+
+
+def _serve(core: ConsumerCore, handler: Callable[[list[Message]], object], size: int) -> None:
+    while not core.inbox.stopping:
+        if (job := core.next_job(size)) is None:
+            _bridge.run(core.inbox.wait(WAIT_STEP_SECONDS))
+            continue
+        try:
+            try:
+                outcome = handler(job.messages.copy())
+            except Exception as error:
+                _bridge.run(core.failed(job, error))
+                continue
+            if inspect.iscoroutine(outcome):
+                outcome.close()
+                raise InvalidArgument("An async handler needs gantry_client.aio.Consumer.")
+            core.succeeded(job)
+        finally:
+            core.end_job(job)

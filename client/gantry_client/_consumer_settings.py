@@ -1,0 +1,73 @@
+"""A consumer's arguments, checked."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TypeAlias
+
+from gantry_client import _checks
+from gantry_client._values import Sql, Start
+from gantry_client.errors import InvalidArgument
+from gantry_protocol.errors import quoted
+
+#: Topics with their filters, or only their names.
+Topics: TypeAlias = Mapping[str, str | Sql] | Iterable[str] | str
+
+DEFAULT_MAX_RETRIES = 16
+DEFAULT_PREFETCH_MESSAGES = 16384
+DEFAULT_PREFETCH_BYTES = 16 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class ConsumerSettings:
+    nameservers: list[str]
+    group: str | None
+    topics: dict[str, str | Sql]
+    start: Start
+    ordered: bool
+    broadcast: bool
+    max_retries: int
+    retry_delay: float
+    prefetch_messages: int
+    prefetch_bytes: int
+    offset_file: str | os.PathLike[str] | None
+    wait_for_topics: bool
+    timeout: float
+
+    def __post_init__(self) -> None:
+        if self.group is not None:
+            _checks.group_name(self.group)
+        for topic, expression in self.topics.items():
+            _checks.topic_name(topic)
+            _checks.wanted_tags(expression)
+        check_start("start", self.start)
+        _checks.at_least("max_retries", self.max_retries, 0)
+        _checks.seconds("retry_delay", self.retry_delay, allow_zero=True)
+        _checks.at_least("prefetch_messages", self.prefetch_messages, 1)
+        _checks.at_least("prefetch_bytes", self.prefetch_bytes, 1)
+        _checks.seconds("timeout", self.timeout)
+        if self.offset_file is not None and self.uses_group_offsets:
+            raise InvalidArgument(
+                "A group keeps its offsets on the brokers. offset_file is for a consumer that "
+                "has no group or has broadcast=True."
+            )
+
+    @property
+    def uses_group_offsets(self) -> bool:
+        return self.group is not None and not self.broadcast
+
+    @property
+    def shares_queues(self) -> bool:
+        return self.uses_group_offsets and bool(self.topics)
+
+
+def filters_of(topics: Topics | None) -> dict[str, str | Sql]:
+    if isinstance(topics, Mapping):
+        return dict(topics)
+    return dict.fromkeys([topics] if isinstance(topics, str) else topics or (), "*")
+
+
+def check_start(name: str, start: object) -> None:
+    if not isinstance(start, datetime) and start not in ("earliest", "latest"):
+        raise InvalidArgument(f'{name} is "earliest", "latest" or a datetime, not {quoted(start)}.')

@@ -1,0 +1,176 @@
+"""The consumer that both public classes drive."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from gantry_client import _checks
+from gantry_client._consumer_settings import ConsumerSettings, check_start
+from gantry_client._inbox import Inbox, Track
+from gantry_client._message import Message, acknowledge
+from gantry_client._offsets import FileOffsets, GroupOffsets, Offsets
+from gantry_client._presence import cancel_and_wait
+from gantry_client._reader import Reader, locate
+from gantry_client._readers import Readers
+from gantry_client._reports import admin_handlers
+from gantry_client._retries import Retries, track_of
+from gantry_client._subscription import Subscription
+from gantry_client._values import Queue, Sql, Start
+from gantry_client.errors import ClientClosed, InvalidArgument
+from gantry_client.lowlevel import READER_GROUP, Client
+
+log = logging.getLogger("gantry_client")
+
+DEFAULT_POLL_MESSAGES = 1000
+#: How long iteration and handlers wait in one go.
+WAIT_STEP_SECONDS = 5
+
+
+class Job:
+    """Messages that one call of a handler gets."""
+
+    __slots__ = ("claimed", "messages")
+
+    def __init__(self, messages: list[Message], claimed: Track | None) -> None:
+        self.messages = messages
+        self.claimed = claimed
+
+
+class ConsumerCore:
+    def __init__(self, settings: ConsumerSettings, loop: asyncio.AbstractEventLoop) -> None:
+        self._settings = settings
+        self._client = client = Client(settings.nameservers, timeout=settings.timeout)
+        self.inbox = inbox = Inbox(loop, settings.prefetch_messages, settings.prefetch_bytes)
+        group = settings.group or READER_GROUP
+        offsets = Offsets()
+        if settings.uses_group_offsets:
+            offsets = GroupOffsets(client, group)
+        elif settings.offset_file is not None:
+            offsets = FileOffsets(Path(settings.offset_file))
+        self._readers = readers = Readers(client, inbox, offsets, group, settings.ordered)
+        self._subscription = subscription = Subscription(client, settings, readers)
+        self.retries = Retries(client, settings, inbox, readers, subscription.expect_retries_on)
+        client.service.handlers |= admin_handlers(settings, subscription, readers)
+        self.is_started = False
+        self.is_closed = False
+        self._jobs: set[Job] = set()
+        self._starting = asyncio.Lock()
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def start(self) -> None:
+        async with self._starting:
+            if self.is_closed:
+                raise ClientClosed("This consumer has been closed. Make a new one.")
+            if self.is_started:
+                return
+            if self._settings.topics:
+                await self._subscription.join()
+                self._tasks.append(asyncio.create_task(self._subscription.follow()))
+            self._tasks.append(asyncio.create_task(self._readers.keep_saving()))
+            self.is_started = True
+
+    async def close(self) -> None:
+        self.is_closed = True
+        self.inbox.stop()
+        try:
+            await self.let_handlers_finish()
+            await cancel_and_wait(self._tasks)
+            await self._readers.close()
+            await self._subscription.leave()
+        finally:
+            await cancel_and_wait([*self._tasks, *self._readers.halt()])
+            await self._client.close()
+
+    async def let_handlers_finish(self) -> None:
+        deadline = time.monotonic() + self._settings.timeout
+        while self._jobs and time.monotonic() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+
+    # Handlers; `next_job` and `end_job` run on any thread.
+
+    def next_job(self, size: int) -> Job | None:
+        ordered = self._settings.ordered
+        if not (messages := self.inbox.take(size, claim=ordered)):
+            return None
+        self._jobs.add(job := Job(messages, track_of(messages[0]) if ordered else None))
+        return job
+
+    def succeeded(self, job: Job) -> None:
+        for message in job.messages:
+            acknowledge(message)
+
+    async def failed(self, job: Job, error: Exception) -> None:
+        log.error("The handler failed for %r; it will be retried.", job.messages[0], exc_info=error)
+        await self.retries.hand_back(job.messages)
+
+    def end_job(self, job: Job) -> None:
+        self._jobs.discard(job)
+        if job.claimed is not None:
+            self.inbox.release(job.claimed)
+
+    # Queues
+
+    async def queues(self, topic: str) -> list[Queue]:
+        return list((await self._client.nameservers.refresh(topic)).readable)
+
+    async def assignment(self) -> list[Queue]:
+        await self.start()
+        return sorted(reader.track.queue for reader in self._subscribed())
+
+    async def assign(self, queues: Iterable[Queue], expression: str | Sql) -> None:
+        if self._settings.topics:
+            raise InvalidArgument(
+                "This consumer gets its queues from `topics`. Leave that out to assign by hand."
+            )
+        _checks.wanted_tags(expression)
+        wanted = {Queue(*queue) for queue in queues}
+        for topic in {queue.topic for queue in wanted}:
+            known = await self.queues(topic)
+            if unknown := {queue for queue in wanted if queue.topic == topic} - set(known):
+                raise InvalidArgument(f"There is no readable queue {min(unknown)}; see queues().")
+        await self.start()
+        readers = self._readers
+        for reader in readers.current():
+            if reader.track.queue not in wanted or reader.track.expression != expression:
+                await readers.let_go(reader, 0)
+        for queue in wanted - readers.by_queue.keys():
+            readers.open(queue, expression, self._settings.start)
+        await readers.settle_in()
+
+    async def seek(self, queue: Queue, place: int | Start) -> None:
+        if isinstance(place, int):
+            _checks.at_least("An offset", place, 0)
+        else:
+            check_start("A place that is no offset", place)
+        await self.start()
+        self._readers.of(queue)
+        offset = await locate(self._client, queue, place)
+        self._readers.of(queue).move_to(offset)
+
+    async def pause(self, queues: tuple[Queue, ...]) -> None:
+        await self.start()
+        self._readers.set_paused(queues or self._readers.by_queue, True)
+
+    async def resume(self, queues: tuple[Queue, ...]) -> None:
+        self._readers.set_paused(queues or self._readers.paused, False)
+
+    async def lag(self) -> dict[Queue, int]:
+        await self.start()
+        tracks = [reader.track for reader in self._subscribed()]
+        ends = await asyncio.gather(*(self._client.max_offset(track.queue) for track in tracks))
+        positions = map(self.inbox.position, tracks)
+        return {
+            track.queue: max(end - position, 0)
+            for track, end, position in zip(tracks, ends, positions, strict=True)
+            if position is not None
+        }
+
+    async def commit(self) -> None:
+        await self._readers.save_all()
+
+    def _subscribed(self) -> list[Reader]:
+        topics = self._settings.topics
+        readers = self._readers.current()
+        return [each for each in readers if each.track.queue.topic in topics] if topics else readers

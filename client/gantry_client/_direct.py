@@ -1,0 +1,97 @@
+"""Blocking sockets for the first attempt of a blocking send.
+
+Handing a send to the loop's thread and back costs more than the broker takes to answer it. A
+line is used by one caller at a time, and is dropped after any failure or interruption.
+"""
+
+import socket
+import threading
+import time
+
+from gantry_protocol.addresses import split_address
+from gantry_protocol.errors import MalformedData, MalformedFrame
+from gantry_protocol.frames import Command, decode_frame
+from gantry_transport import ConnectionLost, RequestTimeout, Unreachable
+
+MAX_BUSY_LINES = 8
+# Well below the time after which brokers and firewalls drop idle connections.
+MAX_IDLE_SECONDS = 20
+_CONNECT_SECONDS = 3
+_READ_BYTES = 4096
+
+
+class DirectLines:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._idle: dict[str, list[tuple[socket.socket, float]]] = {}
+        self._busy = 0
+        self._closed = False
+
+    def exchange(self, address: str, request: Command, timeout: float) -> Command | None:
+        """Return the response, or None with nothing sent if too many threads are at it."""
+        frame = request.encode()
+        now = time.monotonic()
+        with self._lock:
+            if self._busy >= MAX_BUSY_LINES or self._closed:
+                return None
+            self._busy += 1
+            idle = self._idle.setdefault(address, [])
+            if idle and now - idle[-1][1] > MAX_IDLE_SECONDS:
+                _close_all(idle)
+            line = idle.pop()[0] if idle else None
+        response = None
+        try:
+            line = line or _connect(address, timeout)
+            response = _converse(line, frame, now + timeout)
+            return response
+        except TimeoutError:
+            raise RequestTimeout(f"{address} did not answer a send in {timeout:.3g} s.") from None
+        except (OSError, MalformedFrame) as error:
+            raise ConnectionLost(
+                f"The connection to {address} closed before the reply: {error}"
+            ) from None
+        finally:
+            with self._lock:
+                self._busy -= 1
+                if line is not None:
+                    idle.append((line, now))
+                if response is None or self._closed:
+                    _close_all(idle)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for idle in self._idle.values():
+                _close_all(idle)
+
+
+def _close_all(lines: list[tuple[socket.socket, float]]) -> None:
+    while lines:
+        lines.pop()[0].close()
+
+
+def _connect(address: str, timeout: float) -> socket.socket:
+    try:
+        line = socket.create_connection(split_address(address), min(timeout, _CONNECT_SECONDS))
+    except (OSError, UnicodeError, MalformedData) as error:
+        raise Unreachable(f"Cannot connect to {address}: {error}") from None
+    line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return line
+
+
+def _converse(line: socket.socket, frame: bytes, deadline: float) -> Command:
+    line.settimeout(max(deadline - time.monotonic(), 0.001))
+    line.sendall(frame)
+    received = b""
+    while True:
+        if (remaining := deadline - time.monotonic()) <= 0:
+            raise TimeoutError
+        if received or len(frame) > _READ_BYTES:
+            line.settimeout(remaining)
+        if not (more := line.recv(_READ_BYTES)):
+            raise ConnectionResetError("the broker hung up")
+        received += more
+        # A line never sends a heartbeat, so the broker sends it nothing but responses.
+        response, _ = decode_frame(received, 0, len(received))
+        if response is not None:
+            return response

@@ -1,0 +1,34 @@
+from collections.abc import Iterable
+from typing import Unpack, final
+
+from gantry_client._values import Body, SendOptions
+
+@final
+class Outgoing:
+    """A message of an explicit batch. It takes the options of `Producer.send`."""
+
+    def __init__(self, body: Body, **options: Unpack[SendOptions]) -> None: ...
+    @property
+    def body(self) -> bytes: ...
+    @property
+    def message_id(self) -> str: ...
+    @property
+    def _pairs(self) -> bytes: ...
+    @property
+    def _order_hash(self) -> int | None: ...
+    @property
+    def _size(self) -> int:
+        """The bytes that it takes in a batch."""
+
+    @property
+    def _sys_flag(self) -> int: ...
+    @property
+    def _alone(self) -> bool:
+        """Whether it is delayed, which brokers do not allow in a batch."""
+
+    def _changed(self, body: bytes, sys_flag: int, more_pairs: bytes = b"") -> Outgoing:
+        """Return a copy with this body, and with these flags and properties added."""
+
+def encode_batch(messages: Iterable[Outgoing]) -> bytes: ...
+def all_plain(messages: list[Outgoing]) -> bool:
+    """Whether none of them is delayed or compressed."""

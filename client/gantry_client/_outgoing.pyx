@@ -1,0 +1,203 @@
+"""Messages to send: checked, given an id and encoded once, and then packed into batches."""
+
+cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.time cimport time as wall_clock
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.string cimport memchr, memcpy
+
+from gantry_protocol._bytes cimport (
+    Span, put_i16, put_i32, put_i64, put_span, span, span_of, to_bytes, to_text,
+)
+from gantry_protocol._hashes cimport extend_hash
+from gantry_protocol._records cimport MAX_PROPERTIES_BYTES
+
+import os
+
+from gantry_client._properties import SYSTEM_PROPERTIES, id_era, timing_properties
+from gantry_client.errors import InvalidArgument, MessageTooLarge
+from gantry_protocol.errors import quoted
+
+cdef enum:
+    ITEM_OVERHEAD = 22
+
+# An id is laid out as Java's: 20 hex digits for the sender, 8 for the milliseconds since the month
+# began, which mqadmin's search reads, and 4 for a counter. The last 12 never repeat or go back.
+cdef uint8_t _id_text[32]
+cdef int64_t _era_start = 0, _era_end = 0
+cdef uint64_t _last_stamp = 0
+
+
+def _end_era():
+    global _era_end
+    _era_end = 0
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_end_era)
+
+
+cdef str _new_id():
+    global _era_start, _era_end, _last_stamp
+    cdef int64_t now = <int64_t>(wall_clock() * 1000)
+    cdef const char* digits = "0123456789ABCDEF"
+    cdef bytes sender
+    cdef int index
+    if not _era_start <= now < _era_end:
+        sender, _era_start, _era_end = id_era(now)
+        memcpy(_id_text, <char*>sender, min(len(sender), 20))
+        _last_stamp = 0
+    _last_stamp = max(_last_stamp + 1, <uint64_t>(now - _era_start) << 16)
+    for index in range(12):
+        _id_text[31 - index] = digits[_last_stamp >> 4 * index & 15]
+    return to_text(span(_id_text, 32))
+
+
+cdef struct Pairs:
+    Py_ssize_t size
+    uint8_t data[MAX_PROPERTIES_BYTES]
+
+
+cdef Span _text(value, what) except *:
+    cdef Span text
+    if not isinstance(value, str):
+        raise InvalidArgument(f"{what} must be a string, not {quoted(value)}.")
+    try:
+        text.data = <const uint8_t*>PyUnicode_AsUTF8AndSize(value, &text.size)
+    except UnicodeError:
+        raise InvalidArgument(f"{what} {quoted(value)} is not valid Unicode.") from None
+    return text
+
+
+cdef int _put(Pairs* pairs, value, what, uint8_t separator) except -1:
+    cdef Span text = _text(value, what)
+    if memchr(text.data, 1, text.size) or memchr(text.data, 2, text.size):
+        raise InvalidArgument(
+            f"{what} {quoted(value)} holds U+0001 or U+0002, which RocketMQ uses as separators. "
+            "Encode such text, as Base64 say."
+        )
+    if text.size >= MAX_PROPERTIES_BYTES - pairs.size:
+        raise MessageTooLarge(
+            "The message was not sent: its tag, keys and properties are too large; together they "
+            f"may take {MAX_PROPERTIES_BYTES:,} bytes. Move the data into the body."
+        )
+    put_span(pairs.data + pairs.size, text)[0] = separator
+    pairs.size += text.size + 1
+    return 0
+
+
+cdef int _put_pair(Pairs* pairs, name, value, what) except -1:
+    if value != "":  # Brokers drop empty values.
+        _put(pairs, name, "A property's name", 1)
+        _put(pairs, value, what, 2)
+    return 0
+
+
+cdef int _put_keys(Pairs* pairs, keys) except -1:
+    cdef bint first = True
+    for key in (keys,) if isinstance(keys, str) else keys:
+        if first:
+            _put(pairs, "KEYS", "", 1)
+            first = False
+        _put(pairs, key, "A key", 32)
+        if not key or " " in <str>key:
+            raise InvalidArgument(f"A key cannot be empty or hold a space, as {quoted(key)} does.")
+    if not first:
+        pairs.data[pairs.size - 1] = 2
+    return 0
+
+
+cdef bytes _body(body):
+    if isinstance(body, str):
+        return to_bytes(_text(body, "The body"))
+    try:
+        return bytes(memoryview(body))
+    except TypeError:
+        raise InvalidArgument(
+            f"A body is bytes or a string, not {type(body).__name__}. Serialise it first."
+        ) from None
+
+
+@cython.final
+@cython.no_gc
+cdef class Outgoing:
+    """A message of an explicit batch. It takes the options of `Producer.send`."""
+
+    cdef readonly bytes body, _pairs
+    cdef readonly object message_id, _order_hash
+    cdef readonly Py_ssize_t _size
+    cdef readonly int32_t _sys_flag
+    cdef readonly bint _alone
+
+    def __cinit__(
+        self, body, *, tag=None, keys=None, properties=None, message_id=None, order_key=None,
+        delay=None, deliver_at=None, delay_level=None,
+    ):
+        cdef Pairs pairs
+        pairs.size = 0
+        self.body = body if type(body) is bytes else _body(body)
+        if not self.body:
+            raise InvalidArgument("The body is empty, and brokers store no empty message.")
+        if message_id is None:
+            message_id = _new_id()
+        elif message_id == "":
+            raise InvalidArgument("The message id is empty. Leave it out to have one made.")
+        self.message_id = message_id
+        _put_pair(&pairs, "UNIQ_KEY", message_id, "The message id")
+        if tag is not None:
+            _put_pair(&pairs, "TAGS", tag, "The tag")
+        if keys is not None:
+            _put_keys(&pairs, keys)
+        if properties is not None:
+            for name, value in properties.items():
+                if name in <frozenset>SYSTEM_PROPERTIES or name == "":
+                    raise InvalidArgument(f"The property name {name!r} is reserved. Use another.")
+                _put_pair(&pairs, name, value, "A property's value")
+        if delay is not None or deliver_at is not None or delay_level is not None:
+            for name, value in timing_properties(delay, deliver_at, delay_level).items():
+                _put_pair(&pairs, name, value, "")
+                self._alone = True
+        if order_key is not None:
+            self._order_hash = abs(
+                <int64_t><int32_t>extend_hash(0, _text(order_key, "The ordering key"))
+            )
+        self._pairs = to_bytes(span(pairs.data, pairs.size))
+        self._size = ITEM_OVERHEAD + len(self.body) + pairs.size
+
+    def _changed(self, bytes body not None, int32_t sys_flag, bytes more_pairs not None=b""):
+        cdef Outgoing copy = Outgoing(body, message_id=self.message_id)
+        copy._pairs = self._pairs + more_pairs
+        if len(copy._pairs) > MAX_PROPERTIES_BYTES:
+            raise MessageTooLarge(f"The properties are too large: over {MAX_PROPERTIES_BYTES:,} B.")
+        copy._size = ITEM_OVERHEAD + len(body) + len(copy._pairs)
+        copy._order_hash, copy._alone = self._order_hash, self._alone
+        copy._sys_flag = self._sys_flag | sys_flag
+        return copy
+
+    def __repr__(self):
+        return f"<Outgoing {self.message_id!r}, {len(self.body):,} bytes>"
+
+
+def encode_batch(messages):
+    cdef tuple items = tuple(messages)
+    cdef Outgoing message
+    cdef Py_ssize_t size = 0
+    cdef uint8_t* at
+    for item in items:
+        size += (<Outgoing?>item)._size
+    batch = PyBytes_FromStringAndSize(NULL, size)
+    at = <uint8_t*>PyBytes_AS_STRING(batch)
+    for message in items:
+        # i32 size, i32 0, i32 0, i32 flag, i32 length + body, i16 length + properties
+        at = put_i32(put_i64(put_i32(at, message._size), 0), 0)
+        at = put_span(put_i32(at, len(message.body)), span_of(message.body))
+        at = put_span(put_i16(at, len(message._pairs)), span_of(message._pairs))
+    return batch
+
+
+def all_plain(list messages not None):
+    for item in messages:
+        if (<Outgoing?>item)._alone or (<Outgoing>item)._sys_flag:
+            return False
+    return True

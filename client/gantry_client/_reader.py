@@ -1,0 +1,182 @@
+"""Pulls one queue into the inbox, and saves how far it has been acknowledged."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+from gantry_client._inbox import Inbox, Track
+from gantry_client._message import decode_messages
+from gantry_client._offsets import Offsets
+from gantry_client._values import Queue, Start
+from gantry_client.errors import ClientError
+from gantry_client.lowlevel import Client, Pulled, PullStatus
+
+log = logging.getLogger("gantry_client")
+
+HOLD_SECONDS = 15
+MAX_PULL_MESSAGES = 1024
+MAX_PULL_BYTES = 1024 * 1024
+_FIRST_PULL_MESSAGES = 32
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 3
+# A broker that answers "nothing" at once is not asked more often than this.
+_IDLE_SECONDS = 0.2
+# Allows for a broker whose clock is behind ours.
+_CLOCK_MARGIN_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What all the readers of a consumer share."""
+
+    client: Client
+    inbox: Inbox
+    offsets: Offsets
+    group: str
+    on_failure: Callable[["Reader", ClientError], None]
+
+
+async def locate(client: Client, queue: Queue, place: int | Start) -> int:
+    if isinstance(place, int):
+        return place
+    if isinstance(place, datetime):
+        return await client.offset_at(queue, int(place.timestamp() * 1000))
+    return await (client.min_offset if place == "earliest" else client.max_offset)(queue)
+
+
+def start_as_of(start: Start, began: float) -> Start:
+    """For a queue that is reached late, "latest" means the time when the consumer began."""
+    return datetime.fromtimestamp(began - _CLOCK_MARGIN_SECONDS) if start == "latest" else start
+
+
+class Reader:
+    def __init__(self, around: Surroundings, track: Track, start: Start, delay: float = 0) -> None:
+        self.track = track
+        #: Set once the first attempt to find the starting point has ended.
+        self.attempted = asyncio.Event()
+        #: The last failure, until something succeeds.
+        self.error: ClientError | None = None
+        #: Whether the queue may be another member's by now, so that nothing may be saved.
+        self.is_void = False
+        self._around = around
+        self._start = start
+        self._began = time.time()
+        self._is_filter_checked = False
+        self._average_bytes = 0
+        self._saved: int | None = None
+        self._save_again = False
+        self._saving = asyncio.Lock()
+        self.task = asyncio.create_task(self._read(delay))
+
+    def move_to(self, offset: int, delay: float = 0) -> None:
+        self.task.cancel()
+        self._around.inbox.reset(self.track, offset)
+        if not self.track.leaving:
+            self.task = asyncio.create_task(self._read(delay))
+
+    def stop(self) -> None:
+        """Pull and hand out nothing more. Acknowledgements still count."""
+        self.track.leaving = True
+        self.attempted.set()
+        self.task.cancel()
+
+    def needs_saving(self) -> bool:
+        is_new = self.track.safe_offset() not in (self._saved, None)
+        return (is_new or self._save_again) and not self._saving.locked()
+
+    async def save(self, *, again: bool = False) -> None:
+        async with self._saving:
+            offset = self.track.safe_offset()
+            if offset is not None and not self.is_void and (offset != self._saved or again):
+                self._save_again = not await self._around.offsets.save(self.track.queue, offset)
+                self._saved = offset
+
+    async def _read(self, delay: float) -> None:
+        await asyncio.sleep(delay)
+        pause = _FIRST_PAUSE_SECONDS
+        while True:
+            try:
+                offset = await self._prepare()
+                self.attempted.set()
+                await self._pull(offset)
+            except Exception as error:
+                self._failed(error)
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            else:
+                self.error, pause = None, _FIRST_PAUSE_SECONDS
+
+    def _failed(self, error: Exception) -> None:
+        if not isinstance(error, ClientError):
+            log.error("Reading %s failed unexpectedly.", self.track.queue, exc_info=error)
+            error = ClientError(f"The consumer met an internal error ({error!r}).")
+        self._start = start_as_of(self._start, self._began)
+        # A broker that was killed may have lost its latest offsets.
+        self._save_again = self._saved is not None and error.retriable
+        self.error = error
+        self.attempted.set()
+        self._around.on_failure(self, error)
+
+    async def _prepare(self) -> int:
+        client, track = self._around.client, self.track
+        if not self._is_filter_checked:
+            await client.check_filter(track.queue.topic, track.queue.broker, track.expression)
+            self._is_filter_checked = True
+        if track.next_offset is None:
+            known = await self._around.offsets.load(track.queue)
+            place = self._start if known is None else known
+            track.next_offset = await locate(client, track.queue, place)
+            if known is None:
+                # Or a member that takes over would find another "latest".
+                await self.save()
+            else:
+                self._saved = track.next_offset
+        return track.next_offset
+
+    async def _pull(self, offset: int) -> None:
+        around, track = self._around, self.track
+        count, size = await around.inbox.room_for(track)
+        size = min(size, MAX_PULL_BYTES)
+        # Some brokers go by the count alone.
+        fitting = size // self._average_bytes if self._average_bytes else _FIRST_PULL_MESSAGES
+        asked_at = time.monotonic()
+        pulled = await around.client.pull(
+            track.queue,
+            offset,
+            expression=track.expression,
+            group=around.group,
+            max_messages=max(min(count, fitting, MAX_PULL_MESSAGES), 1),
+            max_bytes=size,
+            hold=HOLD_SECONDS,
+        )
+        if pulled.status is PullStatus.OFFSET_MOVED:
+            self._follow_move(offset, pulled)
+        else:
+            self._accept(offset, pulled)
+        if track.next_offset == offset:
+            await asyncio.sleep(asked_at + _IDLE_SECONDS - time.monotonic())
+
+    def _accept(self, offset: int, pulled: Pulled) -> None:
+        track = self.track
+        messages = decode_messages(pulled.records, track.queue.broker, track.tags)
+        if messages:
+            self._average_bytes = len(pulled.records) // len(messages)
+        if track.retries:
+            floor = track.safe_offset() or 0
+            counts = track.retries = {at: n for at, n in track.retries.items() if at >= floor}
+            messages = [each._successor(counts.get(each.offset, each.retries)) for each in messages]
+        self._around.inbox.put(
+            track, messages, len(pulled.records), max(offset, pulled.next_offset)
+        )
+
+    def _follow_move(self, offset: int, pulled: Pulled) -> None:
+        queue, target = self.track.queue, pulled.next_offset
+        if offset < pulled.min_offset == target:
+            log.warning("Offsets %d to %d of %s expired unread.", offset, target - 1, queue)
+            self.track.next_offset = target
+        elif pulled.from_master:  # A slave may only be behind.
+            log.warning("The broker moved the offset of %s from %d to %d.", queue, offset, target)
+            self._around.inbox.reset(self.track, target)

@@ -1,0 +1,249 @@
+"""Decides which queues a consumer reads, and keeps that up to date.
+
+Members of a group agree without talking: each sorts the same lists of queues and of members and
+takes its part, by the rule that Apache's clients use. A member that loses a queue saves its
+offset within HANDOVER_SECONDS, and the one that gains it waits so long before it asks.
+"""
+
+import asyncio
+import functools
+import logging
+import math
+import time
+from collections.abc import Sequence
+
+from gantry_client._consumer_settings import ConsumerSettings
+from gantry_client._filters import subscription_data
+from gantry_client._leases import TRUSTED_SECONDS, Leases
+from gantry_client._presence import Pacer, Presence
+from gantry_client._reader import Reader, start_as_of
+from gantry_client._readers import Readers
+from gantry_client._responses import understanding
+from gantry_client._routes import Route
+from gantry_client._values import Queue, Start
+from gantry_client.errors import ClientError, TopicNotFound
+from gantry_client.lowlevel import Client
+from gantry_protocol import fastjson
+from gantry_protocol.codes import RequestCode, ResponseCode
+from gantry_protocol.names import RETRY_PREFIX
+
+log = logging.getLogger("gantry_client")
+
+HANDOVER_SECONDS = 1.0
+ACK_GRACE_SECONDS = 0.6
+# An ordered queue stays locked meanwhile, so its old reader can take longer.
+ORDERED_ACK_GRACE_SECONDS = 10
+# A topic that a send has just created takes a moment to reach the name server.
+_NEW_TOPIC_SECONDS = 1.5
+_UNSETTLED_SECONDS = 1
+
+
+def share_of(queues: Sequence[Queue], members: list[str], member: str) -> Sequence[Queue]:
+    """Return a run of the queues; the first members get one more if they do not divide evenly."""
+    # Java compares strings by their UTF-16 code units.
+    place = sorted(members, key=lambda name: name.encode("utf-16-be", "replace")).index(member)
+    each, extra = divmod(len(queues), len(members))
+    first = place * each + min(place, extra)
+    return queues[first : first + each + (place < extra)]
+
+
+class Subscription:
+    def __init__(self, client: Client, settings: ConsumerSettings, readers: Readers) -> None:
+        self._client = client
+        self._settings = settings
+        self._readers = readers
+        self.began = time.time()
+        self.pacer = Pacer()
+        self.filters = dict(settings.topics)
+        self._retry_topic = f"{RETRY_PREFIX}{settings.group}" if settings.shares_queues else None
+        if self._retry_topic is not None:
+            self.filters.setdefault(self._retry_topic, "*")
+        self.data = [
+            subscription_data(topic, expression, int(self.began * 1000))
+            for topic, expression in self.filters.items()
+        ]
+        self._presence: Presence | None = None
+        self._leases: Leases | None = None
+        if settings.group is not None:
+            self._presence = Presence(client, "consumer", self._heartbeat_entry())
+            if settings.ordered and settings.shares_queues:
+                self._leases = Leases(client, settings.group)
+        self._is_settled = False
+        client.service.on_close.append(lambda _: self.pacer.hurry())
+        client.service.handlers[RequestCode.NOTIFY_CONSUMER_IDS_CHANGED] = lambda *_: (
+            self.pacer.hurry()
+        )
+
+    def _heartbeat_entry(self) -> dict[str, object]:
+        start = self._settings.start
+        origins = {"earliest": "CONSUME_FROM_FIRST_OFFSET", "latest": "CONSUME_FROM_LAST_OFFSET"}
+        return {
+            "groupName": self._settings.group,
+            "consumeType": "CONSUME_PASSIVELY",
+            "messageModel": "BROADCASTING" if self._settings.broadcast else "CLUSTERING",
+            "consumeFromWhere": origins.get(str(start), "CONSUME_FROM_TIMESTAMP"),
+            "subscriptionDataSet": self.data,
+            "unitMode": False,
+        }
+
+    async def join(self) -> None:
+        """Take up the first queues, raising what prevents it."""
+        for topic in self._settings.topics:
+            await self._find(topic)
+        if errors := await self._balance(self._settings.start):
+            if not self._readers.current() or not all(error.retriable for error in errors):
+                raise errors[0]
+            self._readers.complain("join the group everywhere", errors[0])
+        await self._readers.settle_in()
+
+    async def follow(self) -> None:
+        while True:
+            await self.pacer.wait(math.inf if self._is_settled else _UNSETTLED_SECONDS)
+            try:
+                for error in await self._balance(start_as_of(self._settings.start, self.began)):
+                    self._readers.complain("keep up with the group", error)
+            except Exception:
+                log.exception("Dividing the queues failed unexpectedly; will try again.")
+
+    async def leave(self) -> None:
+        if self._leases is not None:
+            # A handler that is still at work keeps its queue until the lock runs out.
+            readers = self._readers.by_queue
+            await self._leases.release(each for each in readers if not readers[each].track.claimed)
+        if self._presence is not None:
+            await self._presence.leave()
+
+    def expect_retries_on(self, broker: str) -> None:
+        route = self._client.nameservers.fresh_route(self._retry_topic or "")
+        if route is None or broker not in route.brokers:
+            self.pacer.hurry()
+
+    async def _find(self, topic: str) -> None:
+        deadline = time.monotonic() + min(_NEW_TOPIC_SECONDS, self._client.timeout)
+        while True:
+            try:
+                await self._client.nameservers.route(topic)
+                return
+            except TopicNotFound:
+                if self._settings.wait_for_topics:
+                    return
+                if time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(0.1)
+
+    async def _balance(self, start: Start) -> list[ClientError]:
+        """Bring the readers into line. A topic that cannot be judged keeps its readers."""
+        errors: list[ClientError] = []
+        self._is_settled = True
+        routes = await self._routes(list(self._settings.topics), errors)
+        if self._presence is not None:
+            brokers = [broker for route in routes for broker in route.brokers.values()]
+            addresses = {address for broker in brokers for address in broker.addresses.values()}
+            failures = await self._presence.announce(addresses)
+            if failures and len(failures) == len(addresses):
+                errors += failures.values()
+        # The first heartbeat creates it.
+        if routes and self._retry_topic is not None:
+            routes += await self._routes([self._retry_topic], errors)
+        wanted: dict[Queue, float] = {}
+        for route in routes:
+            try:
+                wanted |= await self._divide(route)
+            except ClientError as error:
+                self._is_settled = False
+                if route.topic != self._retry_topic:
+                    errors.append(error)
+        leases = await self._renew_leases(wanted)
+        for queue, delay in wanted.items():
+            if queue in self._readers.by_queue:
+                self._is_settled &= not self._readers.by_queue[queue].track.leaving
+            elif self._leases is not None and queue not in leases:
+                self._is_settled = False
+            else:
+                origin = "earliest" if queue.topic == self._retry_topic else start
+                reader = self._readers.open(queue, self.filters[queue.topic], origin, delay)
+                reader.track.lease_until = leases.get(queue, math.inf)
+        return errors
+
+    async def _routes(self, topics: list[str], errors: list[ClientError]) -> list[Route]:
+        routes: list[Route] = []
+
+        async def fetch(topic: str) -> None:
+            try:
+                routes.append(await self._client.nameservers.route(topic, recheck=True))
+            except TopicNotFound:
+                self._is_settled &= topic == self._retry_topic
+            except ClientError as error:
+                errors.append(error)
+
+        await asyncio.gather(*map(fetch, topics))
+        return routes
+
+    async def _divide(self, route: Route) -> dict[Queue, float]:
+        """Let go of the topic's queues that are not ours; return ours, with the wait for each."""
+        ours: Sequence[Queue] = route.readable
+        delay = 0.0
+        if self._settings.shares_queues:
+            members = await self._members(route)
+            ours = share_of(route.readable, members, self._client.client_id)
+            delay = HANDOVER_SECONDS if len(members) > 1 and self._leases is None else 0
+        wanted = dict.fromkeys(ours, delay)
+        for reader in self._readers.current():
+            queue = reader.track.queue
+            # Without a group, only the reader knows how far it got on a broker that is away.
+            is_judged = self._settings.shares_queues or queue.broker in route.brokers
+            if queue.topic == route.topic and queue not in wanted and is_judged:
+                self._let_go(reader)
+        return wanted
+
+    def _let_go(self, reader: Reader) -> None:
+        if self._leases is None:
+            self._readers.let_go(reader, ACK_GRACE_SECONDS)
+        else:
+            unlock = functools.partial(self._leases.release, [reader.track.queue])
+            self._readers.let_go(reader, ORDERED_ACK_GRACE_SECONDS, then=unlock)
+
+    async def _members(self, route: Route) -> list[str]:
+        def is_doubtful(name: str) -> bool:
+            master = route.brokers[name].master
+            return master is None or self._client.is_avoided(master)
+
+        failure = ClientError(f"The brokers of {route.topic!r} do not list this member yet.")
+        failure.retriable = True
+        for name in sorted(route.brokers, key=is_doubtful):
+            try:
+                response, _ = await self._client.call_broker(
+                    route.topic,
+                    name,
+                    RequestCode.GET_CONSUMER_LIST_BY_GROUP,
+                    {"consumerGroup": self._settings.group},
+                    accept=(ResponseCode.SYSTEM_ERROR,),  # For a group without members.
+                )
+            except ClientError as error:
+                failure = error
+                continue
+            with understanding("the list of a group's members"):
+                members = [] if response.code else fastjson.loads(response.body)["consumerIdList"]
+            if self._client.client_id in members:
+                return list(members)
+            if self._presence is not None:
+                self._presence.forget()
+        raise failure
+
+    async def _renew_leases(self, wanted: dict[Queue, float]) -> dict[Queue, float]:
+        """Return until when each lock can be trusted, and stop reading where it is lost."""
+        if self._leases is None:
+            return {}
+        until = time.monotonic() + TRUSTED_SECONDS
+        held = {queue: each for queue, each in self._readers.by_queue.items() if not each.is_void}
+        answers = await self._leases.acquire({*held, *(wanted.keys() - self._readers.by_queue)})
+        for queue, reader in held.items():
+            has_lapsed = time.monotonic() >= reader.track.lease_until
+            if has_lapsed or answers.get(queue) is False:
+                # Another member may have gone on from here, so this reader's offset is void.
+                reader.is_void = True
+                if not reader.track.leaving:
+                    self._readers.let_go(reader, 0)
+            elif queue in answers:
+                reader.track.lease_until = until
+        return {queue: until for queue, granted in answers.items() if granted}

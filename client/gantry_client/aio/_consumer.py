@@ -1,0 +1,214 @@
+"""The asyncio consumer."""
+
+import asyncio
+import contextlib
+import inspect
+import itertools
+import os
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable
+from typing import Any, Self
+
+from gantry_client import _checks
+from gantry_client._binding import PerLoop
+from gantry_client._consumer_settings import (
+    DEFAULT_MAX_RETRIES,
+    DEFAULT_PREFETCH_BYTES,
+    DEFAULT_PREFETCH_MESSAGES,
+    ConsumerSettings,
+    Topics,
+    filters_of,
+)
+from gantry_client._consuming import DEFAULT_POLL_MESSAGES, WAIT_STEP_SECONDS, ConsumerCore
+from gantry_client._message import Message, acknowledge
+from gantry_client._presence import cancel_and_wait
+from gantry_client._values import Queue, Sql, Start
+from gantry_client.errors import ClientClosed
+from gantry_client.lowlevel import DEFAULT_TIMEOUT_SECONDS
+
+# A backlog is read without waiting, so the event loop is given a turn this often.
+_MESSAGES_PER_TURN = 32
+
+
+class _Done:
+    def __await__(self) -> Generator[Any, None, None]:
+        yield from ()
+
+
+_DONE = _Done()
+
+
+class Consumer:
+    """`gantry_client.Consumer`, awaitable. It runs on the caller's loop and starts no thread.
+
+    Cancelling `poll` or iteration loses no message.
+    """
+
+    def __init__(
+        self,
+        nameservers: str | Iterable[str] | None = None,
+        *,
+        group: str | None = None,
+        topics: Topics | None = None,
+        start: Start = "latest",
+        ordered: bool = False,
+        broadcast: bool = False,
+        max_retries: int = DEFAULT_MAX_RETRIES,
+        retry_delay: float = 1,
+        prefetch_messages: int = DEFAULT_PREFETCH_MESSAGES,
+        prefetch_bytes: int = DEFAULT_PREFETCH_BYTES,
+        offset_file: str | os.PathLike[str] | None = None,
+        wait_for_topics: bool = False,
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+    ) -> None:
+        settings = ConsumerSettings(
+            _checks.nameserver_list(nameservers),
+            group,
+            filters_of(topics),
+            start,
+            ordered,
+            broadcast,
+            max_retries,
+            retry_delay,
+            prefetch_messages,
+            prefetch_bytes,
+            offset_file,
+            wait_for_topics,
+            timeout,
+        )
+        self._core = PerLoop(lambda: ConsumerCore(settings, asyncio.get_running_loop()))
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self.start()
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def start(self) -> None:
+        await self._started()
+
+    async def _started(self) -> ConsumerCore:
+        core = self._core.get()
+        if not core.is_started:
+            await core.start()
+        return core
+
+    async def poll(
+        self, timeout: float = 1, max_messages: int = DEFAULT_POLL_MESSAGES
+    ) -> list[Message]:
+        deadline = time.monotonic() + _checks.seconds("timeout", timeout, allow_zero=True)
+        _checks.at_least("max_messages", max_messages, 1)
+        inbox = (await self._started()).inbox
+        await asyncio.sleep(0)
+        while not (messages := inbox.take(max_messages)):
+            if inbox.stopping or (remaining := deadline - time.monotonic()) <= 0:
+                break
+            await inbox.wait(remaining)
+        return messages
+
+    async def __aiter__(self) -> AsyncIterator[Message]:
+        inbox = (await self._started()).inbox
+        for turn in itertools.count():
+            if turn % _MESSAGES_PER_TURN == 0:
+                await asyncio.sleep(0)
+            if inbox.stopping:
+                return
+            if messages := inbox.take(1):
+                yield messages[0]
+            else:
+                await inbox.wait(WAIT_STEP_SECONDS)
+
+    def ack(self, message: Message) -> Awaitable[None]:
+        """Takes effect at once, awaited or not."""
+        acknowledge(message)
+        return _DONE
+
+    async def retry(self, message: Message) -> None:
+        await self._core.get().retries.hand_back([message])
+
+    async def dead_letter(self, message: Message) -> None:
+        await self._core.get().retries.hand_back([message], give_up=True)
+
+    async def commit(self) -> None:
+        await self._core.get().commit()
+
+    async def run(
+        self, handler: Callable[[Message], Awaitable[object] | None], *, concurrency: int = 1
+    ) -> None:
+        """Await `handler` for each message, so many at a time, until `stop` or `close`.
+
+        Cancelling it cancels the handlers, whose messages stay unacknowledged.
+        """
+        await self.run_batches(lambda batch: handler(batch[0]), size=1, concurrency=concurrency)
+
+    async def run_batches(
+        self,
+        handler: Callable[[list[Message]], Awaitable[object] | None],
+        *,
+        size: int = 32,
+        concurrency: int = 1,
+    ) -> None:
+        _checks.at_least("size", size, 1)
+        _checks.at_least("concurrency", concurrency, 1)
+        core = await self._started()
+        workers = [asyncio.create_task(_serve(core, handler, size)) for _ in range(concurrency)]
+        try:
+            ended, _ = await asyncio.wait(workers, return_when=asyncio.FIRST_COMPLETED)
+            core.inbox.stop()
+            await core.let_handlers_finish()
+            for worker in ended:
+                worker.result()
+        finally:
+            await cancel_and_wait(workers)
+
+    def stop(self) -> None:
+        """End `run`, iteration and waiting for good. Call it on the consumer's loop."""
+        with contextlib.suppress(ClientClosed):
+            self._core.get().inbox.stop()
+
+    async def queues(self, topic: str) -> list[Queue]:
+        return await self._core.get().queues(topic)
+
+    async def assignment(self) -> list[Queue]:
+        return await self._core.get().assignment()
+
+    async def assign(self, queues: Iterable[Queue], expression: str | Sql = "*") -> None:
+        await self._core.get().assign(queues, expression)
+
+    async def seek(self, queue: Queue, to: int | Start) -> None:
+        await self._core.get().seek(queue, to)
+
+    async def pause(self, *queues: Queue) -> None:
+        await self._core.get().pause(queues)
+
+    async def resume(self, *queues: Queue) -> None:
+        await self._core.get().resume(queues)
+
+    async def lag(self) -> dict[Queue, int]:
+        return await self._core.get().lag()
+
+    async def close(self) -> None:
+        await self._core.close()
+
+
+async def _serve(
+    core: ConsumerCore, handler: Callable[[list[Message]], Awaitable[object] | None], size: int
+) -> None:
+    while not core.inbox.stopping:
+        if (job := core.next_job(size)) is None:
+            await core.inbox.wait(WAIT_STEP_SECONDS)
+            continue
+        try:
+            if inspect.isawaitable(outcome := handler(job.messages.copy())):
+                await outcome
+            core.succeeded(job)
+        except Exception as error:
+            await core.failed(job, error)
+        finally:
+            core.end_job(job)
+        await asyncio.sleep(0)

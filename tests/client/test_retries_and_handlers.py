@@ -1,0 +1,147 @@
+import asyncio
+import collections
+import threading
+
+import pytest
+
+from gantry_client import InvalidArgument, aio
+from testbed import wait_until
+from tests.client.support import (
+    bodies,
+    both_forms,
+    committed,
+    numbered,
+    receive,
+    running,
+    spread,
+)
+
+
+@both_forms
+def test_retry_and_dead_letters(cluster, producer, member, reader, one_queue, group):
+    sent = producer.send(one_queue, b"poison", tag="t", keys="k", properties={"a": "b"})
+    producer.send(one_queue, b"hopeless", tag="t")
+    consumer = member(topics={one_queue: "t"}, max_retries=1)
+    poison, hopeless = receive(consumer, 2, ack=False)
+    consumer.dead_letter(hopeless)
+    consumer.retry(poison)
+    consumer.retry(poison)
+    consumer.commit()
+    assert committed(cluster, group, one_queue) == 2
+    (again,) = receive(consumer, 1, ack=False)
+    assert (again.topic, again.message_id, again.retries) == (one_queue, sent.message_id, 1)
+    assert (again.body, again.tag, again.keys, again.properties) == (
+        b"poison",
+        "t",
+        ["k"],
+        {"a": "b"},
+    )
+    consumer.retry(again)
+    assert bodies(receive(reader(f"%DLQ%{group}"), 2)) == [b"hopeless", b"poison"]
+    assert consumer.poll(0) == []
+
+
+def test_without_a_group_the_consumer_retries_by_itself(producer, reader, one_queue, caplog):
+    producer.send_batch(one_queue, [b"bad", b"good"])
+    consumer = reader(one_queue, max_retries=2, retry_delay=0.01)
+    message, _ = receive(consumer, 2, ack=False)
+    for count in (1, 2):
+        consumer.retry(message)
+        (message,) = receive(consumer, 1, ack=False)
+        assert (message.body, message.retries) == (b"bad", count)
+    consumer.retry(message)
+    assert "Dropping" in caplog.text
+
+
+def test_an_ordered_retry_reads_the_queue_again(producer, member, reader, one_queue, group):
+    producer.send_batch(one_queue, numbered(3))
+    consumer = member(topics=one_queue, ordered=True, max_retries=1, retry_delay=0.01)
+    first, second, third = receive(consumer, 3, ack=False)
+    consumer.ack(first)
+    consumer.retry(second)
+    consumer.ack(third)
+    again = receive(consumer, 2, ack=False)
+    assert [(message.offset, message.retries) for message in again] == [(1, 1), (2, 0)]
+    consumer.retry(again[0])
+    assert bodies(receive(reader(f"%DLQ%{group}"), 1)) == [second.body]
+
+
+def test_handlers_run_at_the_same_time(cluster, producer, member, one_queue, group):
+    producer.send_batch(one_queue, numbered(12))
+    together, seen = threading.Barrier(4, timeout=60), []
+
+    def handle(message):
+        together.wait()
+        seen.append(message.body)
+
+    with running(member(topics=one_queue), "run", handle, concurrency=4):
+        wait_until(lambda: committed(cluster, group, one_queue) == 12, "all to be acknowledged")
+    assert sorted(seen) == numbered(12)
+
+
+async def test_async_handlers_run_at_the_same_time(cluster, producer, one_queue, group):
+    producer.send_batch(one_queue, numbered(12))
+    together, seen = asyncio.Barrier(4), []
+    consumer = aio.Consumer(cluster.nameserver, group=group, topics=one_queue, start="earliest")
+
+    async def handle(message):
+        await together.wait()
+        seen.append(message.body)
+        if len(seen) == 12:
+            consumer.stop()
+
+    async with consumer:
+        await consumer.run(handle, concurrency=4)
+    assert sorted(seen) == numbered(12)
+    assert committed(cluster, group, one_queue) == 12
+
+
+@both_forms
+def test_a_batch_whose_handler_raises_comes_again(producer, member, topic):
+    spread(producer, topic, numbered(40))
+    sizes, done = [], []
+
+    def handle(messages):
+        sizes.append(len(messages))
+        if any(message.body == b"m-00013" and not message.retries for message in messages):
+            raise RuntimeError("not this time")
+        done.extend(bodies(messages))
+
+    with running(member(), "run_batches", handle, size=8, concurrency=2):
+        wait_until(lambda: len(done) >= 40, "all messages")
+    assert sorted(done) == numbered(40)
+    assert max(sizes) == 8
+
+
+@both_forms
+def test_ordered_handlers_keep_each_queues_order_through_failures(producer, member, topic):
+    spread(producer, topic, numbered(200))
+    seen = collections.defaultdict(list)
+
+    def handle(message):
+        if message.offset % 20 == 7 and message.retries < 2:
+            raise RuntimeError("not this time")
+        seen[message.queue_id].append(message.offset)
+
+    with running(member(ordered=True, retry_delay=0.01), "run", handle, concurrency=8):
+        wait_until(lambda: sum(map(len, list(seen.values()))) >= 200, "all messages")
+    assert seen == {queue_id: list(range(50)) for queue_id in range(4)}
+
+
+def test_an_interrupted_or_unusable_handler_acknowledges_nothing(
+    cluster, producer, member, one_queue, group
+):
+    producer.send(one_queue, b"x")
+
+    async def never_awaited(message):
+        pass
+
+    def interrupted(message):
+        raise KeyboardInterrupt
+
+    for handler, error in [(never_awaited, InvalidArgument), (interrupted, KeyboardInterrupt)]:
+        consumer = member(topics=one_queue)
+        with pytest.raises(error):
+            consumer.run(handler, concurrency=2)
+        consumer.close()
+        assert committed(cluster, group, one_queue) == 0

@@ -1,0 +1,82 @@
+import pytest
+
+from gantry_client import DeadlineExceeded, InvalidArgument
+from testbed import wait_until
+from tests.client.support import bodies, both_forms, receive, running
+
+
+@both_forms
+def test_only_committed_messages_are_seen(make, reader, one_queue, group):
+    producer = make("Producer", group=group, check_transaction=lambda message: None)
+    with pytest.raises(ZeroDivisionError), producer.transaction(one_queue, b"raised"):
+        _ = 1 / 0
+    producer.transaction(one_queue, b"rolled back").rollback()
+    with producer.transaction(one_queue, b"block", tag="t", properties={"a": "b"}) as transaction:
+        producer.send(one_queue, b"plain")
+    explicit = producer.transaction(one_queue, b"explicit")
+    explicit.commit()
+    with pytest.raises(InvalidArgument, match="already"):
+        explicit.commit()
+    messages = receive(reader(one_queue), 3)
+    assert bodies(messages) == [b"plain", b"block", b"explicit"]
+    assert (messages[1].tag, messages[1].properties) == ("t", {"a": "b"})
+    assert messages[1].message_id == transaction.receipt.message_id
+
+
+@both_forms
+def test_a_later_producer_is_asked_about_open_transactions(make, reader, one_queue, group):
+    first = make("Producer", group=group, check_transaction=lambda message: None)
+    for body in (b"no", b"hesitant", b"broken"):
+        first.transaction(one_queue, body).defer()
+    first.close()
+    asked = []
+
+    def check(message):
+        assert message.topic == one_queue
+        asked.append(message.body)
+        if asked.count(message.body) == 1 and message.body != b"no":
+            return None if message.body == b"hesitant" else 1 / 0
+        return message.body != b"no"
+
+    make("Producer", group=group, check_transaction=check)
+    assert sorted(bodies(receive(reader(one_queue), 2))) == [b"broken", b"hesitant"]
+    assert b"no" in asked
+
+
+def test_a_transaction_at_work_is_not_decided_by_its_check(make, reader, one_queue, group):
+    asked = []
+    producer = make("Producer", group=group, check_transaction=lambda m: bool(asked.append(m.body)))
+    with producer.transaction(one_queue, b"slow"):
+        producer.transaction(one_queue, b"later").defer()
+        wait_until(lambda: asked, "the broker to ask about the later one")
+    assert bodies(receive(reader(one_queue), 1)) == [b"slow"]
+    assert b"slow" not in asked
+
+
+def test_transactions_need_a_check_and_a_group(make, producer):
+    with pytest.raises(InvalidArgument, match="check_transaction"):
+        producer.transaction("unused", b"x")
+    with pytest.raises(InvalidArgument, match="group"):
+        make("Producer", check_transaction=bool)
+
+
+@both_forms
+def test_request_and_reply(make, producer, member, topic):
+    replier = make("Producer", compression="zstd")
+
+    def answer(request):
+        return replier.reply(request, request.body.upper() * 2000, properties={"by": "me"})
+
+    with running(member(), "run", answer):
+        for question in (b"a", b"ping"):
+            reply = producer.request(topic, question, timeout=60)
+            assert (reply.body, reply.properties) == (question.upper() * 2000, {"by": "me"})
+
+
+def test_a_request_has_a_deadline_and_only_requests_take_replies(producer, reader, one_queue):
+    producer.send(one_queue, b"no question")
+    with pytest.raises(DeadlineExceeded, match="No reply"):
+        producer.request(one_queue, b"anybody?", timeout=0.2)
+    (message,) = receive(reader(one_queue), 1)
+    with pytest.raises(InvalidArgument, match="not sent as a request"):
+        producer.reply(message, b"answer")

@@ -1,0 +1,105 @@
+"""Apache's Java client beside ours: in one group, and at the other end of a topic."""
+
+import contextlib
+import itertools
+import secrets
+
+import pytest
+
+from gantry_client import Queue
+from gantry_client._subscription import share_of
+from testbed import wait_until
+from tests.client.support import bodies, numbered, receive, running, spread
+from tests.interop.conftest import Theatre
+from tests.interop.jvm import NEW
+from tests.interop.stage import Stage
+
+
+@pytest.fixture(scope="module")
+def theatre(cluster, running_cluster, unique, tmp_path_factory):
+    with contextlib.closing(Theatre(cluster, running_cluster, unique, tmp_path_factory)) as shared:
+        yield shared
+
+
+@pytest.fixture
+def java(theatre):
+    stage = Stage(theatre, NEW)
+    with stage.cleanup:
+        yield stage
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_python_and_java_share_a_group(java, producer, member, topic, group, ordered):
+    listener = (lambda recorder: recorder.orderly()) if ordered else None
+    ours = member(topics={topic: "订单 || b"}, ordered=ordered)
+    spread(producer, topic, numbered(8, "a"), tag="b")
+    receive(ours, 8)
+    ours.commit()
+    theirs = java.push_consumer(topic, "订单 || b", group=group, listener=listener)
+    theirs.wait_for_queues(topic, 2)
+    wait_until(lambda: len(ours.assignment()) == 2, "our share")
+    assert {queue.queue_id for queue in ours.assignment()} | theirs.queues(topic) == {0, 1, 2, 3}
+
+    spread(producer, topic, numbered(4, "unwanted"), tag="c")
+    spread(producer, topic, numbered(20, "b"), tag="订单")
+    assert sorted(bodies(receive(ours, 10) + theirs.received.wait(10))) == numbered(20, "b")
+
+    ours.close()
+    theirs.wait_for_queues(topic, 4)
+    spread(producer, topic, numbered(8, "c"), tag="b")
+    assert sorted(bodies(theirs.received.wait(18)[10:])) == numbered(8, "c")
+
+
+def test_queues_are_divided_as_java_divides_them(java):
+    strategy = java.jvm["client.consumer.rebalance.AllocateMessageQueueAveragely"]()
+    queues = sorted(Queue("t", broker, n) for broker in ("b-10", "b-9") for n in range(11))
+    theirs = [java.jvm["common.message.MessageQueue"](*queue) for queue in queues]
+    assert all(a.compareTo(b) < 0 for a, b in itertools.pairwise(theirs))
+    for count in (1, 4, 7, 23):
+        members = sorted(secrets.token_hex(4) for _ in range(count))
+        for name in members:
+            share = java.jvm.plain(strategy.allocate("g", name, theirs, members))
+            expected = [Queue("t", each["brokerName"], each["queueId"]) for each in share]
+            assert list(share_of(queues, members[::-1], name)) == expected
+
+
+def test_an_ordering_key_picks_the_queue_that_java_picks(java, producer, topic):
+    sender = java.producer()
+    selector = java.jvm["client.producer.selector.SelectMessageQueueByHash"]()
+    for key in ("a", "order-created", "订单", "😀", "polygenelubricants"):
+        result = sender.java.send(sender.message(topic, "x"), selector, key)
+        assert (
+            producer.send(topic, "x", order_key=key).queue_id
+            == result.getMessageQueue().getQueueId()
+        )
+
+
+@pytest.mark.parametrize("codec", ["zlib", "lz4", "zstd"])
+def test_each_reads_what_the_other_compressed(java, make, reader, one_queue, codec):
+    body = b"many words " * 20_000
+    make("Producer", compression=codec).send(one_queue, body)
+    java.producer(compressType=codec.upper()).send(one_queue, body)
+    ours = receive(reader(one_queue), 2)
+    assert [(m.body, len(m.raw_body) < 20_000) for m in ours] == [(body, True)] * 2
+    assert bodies(java.push_consumer(one_queue).received.wait(2)) == [body] * 2
+
+
+def test_requests_and_replies_cross_languages(java, producer, member, topic, one_queue):
+    sender = java.producer()
+    java.push_consumer(one_queue, listener=lambda recorder: recorder.replying(sender.java))
+    assert producer.request(one_queue, b"ping", timeout=60).body == b"PING"
+    with running(member(), "run", lambda request: producer.reply(request, b"pong")):
+        assert (
+            bytes(sender.java.request(sender.message(topic, "ping"), 60_000).getBody()) == b"pong"
+        )
+
+
+def test_mqadmin_sees_our_messages_and_members(java, producer, member, one_queue, group):
+    receipt = producer.send(one_queue, b"x", tag="findable")
+    consumer = member(topics=one_queue)
+    receive(consumer, 1)
+    found = java.mqadmin("queryMsgByUniqueKey", "-t", one_queue, "-i", receipt.message_id)
+    assert "findable" in found
+    client_id = consumer._core.get()._client.client_id
+    assert client_id in java.mqadmin("consumerConnection", "-g", group)
+    assert one_queue in java.mqadmin("consumerStatus", "-g", group, "-i", client_id)
