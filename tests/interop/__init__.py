@@ -1,0 +1,1 @@
+"""Apache RocketMQ's own clients and tools, unchanged, against real servers."""

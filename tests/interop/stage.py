@@ -1,0 +1,210 @@
+"""What one scenario works with: fresh names, and clients that end with it."""
+
+import contextlib
+import copy
+import json
+import secrets
+from functools import cached_property
+
+from testbed import wait_until, wire
+from tests.interop.clients import LitePullConsumer, Producer, PullConsumer, PushConsumer, Recorder
+from tests.interop.jvm import NEW, VERSIONS
+
+_QUERY_CONSUMER_OFFSET = 14
+_GET_ROUTEINFO_BY_TOPIC = 105
+_GET_PRODUCER_CONNECTION_LIST = 204
+_GIVEN_UP_TOPIC = "TRANS_CHECK_MAX_TIME_TOPIC"
+
+
+class Stage:
+    def __init__(self, theatre, flavour):
+        self._theatre = theatre
+        self._flavour = flavour
+        self.cluster = theatre.cluster
+        self.unique = theatre.unique
+        self.cleanup = contextlib.ExitStack()
+        self._push_consumers = []
+
+    @property
+    def jvm(self):
+        return self._theatre.jvm(self._flavour)
+
+    def with_client(self, flavour):
+        """This stage, but making its clients in another JVM."""
+        other = copy.copy(self)
+        other._flavour = flavour
+        vars(other).pop("reader", None)
+        return other
+
+    def with_each_version(self):
+        return [self.with_client(version) for version in VERSIONS]
+
+    def use_private_cluster(self, **settings):
+        self.cluster = self.cleanup.enter_context(self._theatre.running_cluster(**settings))
+        return self.cluster
+
+    def directory(self):
+        return self._theatre.directories.mktemp("stage")
+
+    def topic(self, queues=4):
+        name = self.unique("topic")
+        self.cluster.create_topic(name, queues)
+        return name
+
+    def unique_id(self):
+        """A UNIQ_KEY for a message that will be looked up by it.
+
+        Java first reads any id as an address and dials it. This one holds an impossible port.
+        """
+        return f"7F0000017FFFFFFF{secrets.token_hex(8).upper()}"
+
+    def producer(self, group=None, *, verdict=None, trace=False, **settings):
+        """With `verdict`, its answer to check-backs, the producer is transactional."""
+        group = group or self.unique("producers")
+        checks = None
+        if verdict:
+            checks = Recorder(self.jvm)
+            java = self.jvm["client.producer.TransactionMQProducer"](group)
+            java.setTransactionListener(checks.java.transactions(verdict))
+        else:
+            java = self.jvm["client.producer.DefaultMQProducer"](group, trace, None)
+        self._configure(java, {"sendMsgTimeout": 30_000} | settings).start()
+        return Producer(self.jvm, java, group, checks)
+
+    def push_consumer(
+        self, topic, expression="*", *, group=None, sql=None, listener=None, trace=False, **settings
+    ):
+        """`listener` picks one of Recorder.java's; by default the concurrent one."""
+        group = group or self.unique("group")
+        received = Recorder(self.jvm)
+        java = self.jvm["client.consumer.DefaultMQPushConsumer"](group, trace, None)
+        defaults = {
+            "consumeFromWhere": "CONSUME_FROM_FIRST_OFFSET",
+            "consumeThreadMin": 2,
+            "awaitTerminationMillisWhenShutdown": 10_000,
+        }
+        self._configure(java, defaults | settings)
+        selector = self.jvm["client.consumer.MessageSelector"].bySql(sql) if sql else expression
+        java.subscribe(topic, selector)
+        java.registerMessageListener(
+            listener(received.java) if listener else received.java.concurrently()
+        )
+        java.start()
+        consumer = PushConsumer(self.jvm, java, group, received)
+        self._push_consumers.append(consumer)
+        return consumer
+
+    def lite_pull_consumer(self, topic=None, expression="*", *, group=None, **settings):
+        group = group or self.unique("group")
+        java = self.jvm["client.consumer.DefaultLitePullConsumer"](group)
+        self._configure(java, {"consumeFromWhere": "CONSUME_FROM_FIRST_OFFSET"} | settings)
+        if topic:
+            java.subscribe(topic, expression)
+        java.start()
+        return LitePullConsumer(self.jvm, java, group)
+
+    def pull_consumer(self, group=None, **settings):
+        group = group or self.unique("group")
+        java = self.jvm["client.consumer.DefaultMQPullConsumer"](group)
+        self._configure(java, {"consumerPullTimeoutMillis": 30_000} | settings).start()
+        return PullConsumer(self.jvm, java, group)
+
+    @cached_property
+    def reader(self):
+        """A pull consumer for looking at what is stored."""
+        return self.pull_consumer()
+
+    def admin(self, **settings):
+        """A DefaultMQAdminExt, in the JVM that holds the newest client."""
+        newest = self.with_client(NEW)
+        java = newest.jvm["tools.admin.DefaultMQAdminExt"](30_000)
+        newest._configure(java, settings).start()
+        return java
+
+    def mqadmin(self, command, *arguments):
+        """What mqadmin prints. It exits with 0 on errors, so a stack trace fails the test here."""
+        output = self.mqadmin_unchecked(command, *arguments)
+        assert "Exception" not in output, f"mqadmin {command} {arguments}:\n{output}"
+        return output
+
+    def mqadmin_unchecked(self, command, *arguments):
+        line = [command, "-n", self.cluster.nameserver, *map(wire.as_text, arguments)]
+        return self._theatre.jvm(NEW).own("MqAdmin").run(line)
+
+    def committed(self, group, topic, queues=4):
+        """The offsets that the broker holds for a group, with None where it holds none."""
+        offsets = []
+        for queue_id in range(queues):
+            fields = {
+                "consumerGroup": group,
+                "topic": topic,
+                "queueId": queue_id,
+                "setZeroIfNotFound": False,
+            }
+            reply = wire.call(self.cluster.broker_address, _QUERY_CONSUMER_OFFSET, fields)
+            assert reply.code in (0, 22), reply
+            offsets.append(int(reply.fields["offset"]) if reply.code == 0 else None)
+        return offsets
+
+    def wait_for_commit(self, group, topic, offsets):
+        def is_committed():
+            for consumer in self._push_consumers:
+                if group.endswith(consumer.group):  # It may have a namespace in front.
+                    consumer.commit()
+            return self.committed(group, topic, len(offsets)) == offsets
+
+        try:
+            wait_until(is_committed, f"{group} to commit {offsets}")
+        except TimeoutError as error:
+            held = self.committed(group, topic, len(offsets))
+            raise AssertionError(f"{error} The broker holds {held}.") from None
+
+    def route(self, topic):
+        """The queue counts and permission of a topic on its first broker, or None."""
+        reply = wire.call(self.cluster.nameserver, _GET_ROUTEINFO_BY_TOPIC, {"topic": topic})
+        assert reply.code in (0, 17), reply
+        return json.loads(reply.body)["queueDatas"][0] if reply.code == 0 else None
+
+    def has_route(self, topic):
+        return self.route(topic) is not None
+
+    def dead_letters(self, group, count):
+        self.wait_for_route(f"%DLQ%{group}")
+        return self.reader.read(f"%DLQ%{group}", count, queues=1)
+
+    def given_up(self, sent):
+        """The half message of a transaction, once it has reached the check limit."""
+
+        def parked():
+            messages = self.reader.read_queue(_GIVEN_UP_TOPIC, 0)
+            return next((each for each in messages if each.id == sent["msgId"]), None)
+
+        self.wait_for_route(_GIVEN_UP_TOPIC)
+        return wait_until(parked, "the transaction to be given up")
+
+    def wait_for_producer(self, producer):
+        """Until a heartbeat has made the producer a member of its group."""
+        request = (_GET_PRODUCER_CONNECTION_LIST, {"producerGroup": producer.group})
+        member = f'"{producer.client_id}"'.encode()
+        wait_until(
+            lambda: member in wire.call(self.cluster.broker_address, *request).body,
+            f"{producer.client_id} to join {producer.group}",
+        )
+
+    def wait_for_route(self, topic):
+        wait_until(lambda: self.has_route(topic), f"the route of {topic}")
+
+    def _configure(self, client, settings):
+        # Cycles of 5 to 30 s are shortened. An instance name gives each client its own connections.
+        defaults = {
+            "namesrvAddr": self.cluster.nameserver,
+            "clientIP": "127.0.0.1",
+            "instanceName": self.unique("client"),
+            "pollNameServerInterval": 1000,
+            "heartbeatBrokerInterval": 1000,
+            "persistConsumerOffsetInterval": 500,
+            "pullTimeDelayMillsWhenException": 200,
+            "mqClientApiTimeout": 30_000,
+        }
+        self.cleanup.callback(self._theatre.retirements.submit, client.shutdown)
+        return self.jvm.configure(client, **(defaults | settings))
