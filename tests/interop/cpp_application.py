@@ -1,0 +1,106 @@
+"""An application on the C++ client in the `rocketmq` wheel. See applications.py for its job."""
+
+import json
+import os
+import signal
+import sys
+
+try:
+    from rocketmq.client import (
+        Message,
+        Producer,
+        PullConsumer,
+        PushConsumer,
+        RecvMessage,
+        SendStatus,
+    )
+    from rocketmq.ffi import MessageModel, dll
+except ImportError:
+    sys.exit("The C++ client is missing. Install it: pip install rocketmq==0.4.4")
+
+RECONSUME_LATER, CONSUME_SUCCESS = 1, 0
+
+
+def report(kind, **fields):
+    os.write(1, f"\n@{kind} {json.dumps(fields)}\n".encode())
+
+
+def report_sent(result):
+    report("sent", ok=result.status == SendStatus.OK, id=result.msg_id, offset=result.offset)
+
+
+def report_received(message):
+    report(
+        "received",
+        body=message.body.decode(),
+        topic=message.topic,
+        id=message.id,
+        tag=message.tags.decode(),
+        city=message.get_property("city").decode(),
+        offset=message.queue_offset,
+        tries=message.reconsume_times,
+    )
+
+
+def send(job):
+    producer = Producer(job["group"], timeout=30_000)
+    producer.set_namesrv_addr(job["nameserver"])
+    producer.start()
+    messages = []
+    for each in job["messages"]:
+        message = Message(job["topic"])
+        message.set_body(each["body"])
+        for name, value in each["properties"].items():
+            message.set_property(name, value)
+        messages.append(message)
+    if job["action"] == "batch":
+        report_sent(producer.send_batch(messages))
+    for message in messages:
+        if job["action"] == "sync":
+            report_sent(producer.send_sync(message))
+        elif job["action"] == "oneway":
+            producer.send_oneway(message)
+        elif job["action"] == "async":
+            producer.send_async(message, report_sent, None)
+    return producer
+
+
+def consume(job):
+    def receive(_, handle):
+        message = RecvMessage(handle)
+        report_received(message)
+        fails = message.reconsume_times < int(message.get_property("failures") or 0)
+        return RECONSUME_LATER if fails else CONSUME_SUCCESS
+
+    model = MessageModel.BROADCASTING if job.get("broadcast") else MessageModel.CLUSTERING
+    consumer = PushConsumer(job["group"], job.get("orderly", False), model)
+    consumer.set_namesrv_addr(job["nameserver"])
+    consumer.set_instance_name(job["instance"])
+    # The wheel's own callback cannot ask for a retry: it raises where it means to return.
+    dll.Subscribe(consumer._handle, job["topic"].encode(), job["tags"].encode())
+    consumer._register_callback(receive)
+    consumer.start()
+    return consumer
+
+
+def pull(job):
+    consumer = PullConsumer(job["group"])
+    consumer.set_namesrv_addr(job["nameserver"])
+    consumer.start()
+    for message in consumer.pull(job["topic"], job["tags"]):
+        report_received(message)
+    return consumer
+
+
+def main():
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    job = json.loads(sys.argv[1])
+    client = {"consume": consume, "pull": pull}.get(job["action"], send)(job)
+    report("started")
+    signal.sigwait([signal.SIGTERM])
+    client.shutdown()
+    os._exit(0)  # The library's destructors would shut the client down a second time.
+
+
+if __name__ == "__main__":
+    main()
