@@ -100,8 +100,7 @@ class Handlers:
             heard_at=time.monotonic(),
         )
         split_address(member.address)
-        drop = self.settings.delete_topic_with_broker_registration
-        master = self.routes.register(member, table, drop_other_topics=drop).members.get(MASTER_ID)
+        master = self.routes.register(member, table).members.get(MASTER_ID)
         connection.context = member
 
         response = reply()

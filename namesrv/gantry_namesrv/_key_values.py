@@ -4,16 +4,19 @@ A change is on disk before anybody can read it. The state before it is kept in a
 """
 
 import asyncio
+import codecs
 import logging
 import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from gantry_namesrv._bodies import Body, decode
+from pydantic import ValidationError
+
+from gantry_namesrv._bodies import Body
 from gantry_protocol import fastjson
 from gantry_protocol.codes import ResponseCode
-from gantry_protocol.errors import MalformedData, RequestError
+from gantry_protocol.errors import RequestError
 from gantry_service.errors import StartupError
 
 _log = logging.getLogger("gantry_namesrv")
@@ -58,7 +61,9 @@ class KeyValues:
         damage = None
         for path in (self._path, self._backup):
             try:
-                table = decode(_File, path.read_bytes()).config_table
+                # Plain JSON: in the dialect, a user's key named $ref would be a reference.
+                content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+                table = _File.model_validate_json(content).config_table
             except FileNotFoundError:
                 continue
             except OSError as error:
@@ -66,8 +71,8 @@ class KeyValues:
                     f"Cannot read {path}: {error.strerror}. Set kvConfigPath to a file that this "
                     "user may read and write."
                 ) from None
-            except MalformedData as error:
-                damage = damage or f"{path} is damaged: {error}"
+            except ValidationError as error:
+                damage = damage or f"{path} is damaged: {error.errors()[0]['msg']}."
                 continue
             if path is self._backup:
                 cause = damage or f"{self._path} is missing."

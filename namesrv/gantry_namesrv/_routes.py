@@ -122,8 +122,8 @@ class Routes:
             names.setdefault(self.groups[name].leader.cluster, []).append(name)
         return names
 
-    def register(self, member: Member, table: TopicTable, *, drop_other_topics: bool) -> Group:
-        """Add or refresh a broker. A refusal changes nothing."""
+    def register(self, member: Member, table: TopicTable) -> Group:
+        """Add or refresh a broker, and add or update its topics. A refusal changes nothing."""
         group = self.groups.get(member.name) or Group(member.name)
         previous = group.members.get(member.broker_id)
         self._check(member, previous, table)
@@ -148,9 +148,6 @@ class Routes:
         if is_master and is_new:
             group.writes_wiped = False
         if is_master or (group.leader is member and member.acting_master_mode is not None):
-            if drop_other_topics:
-                group.topics.clear()
-                group.mappings.clear()
             group.topics.update((k, Queues.of(v)) for k, v in table.topic_config_table.items())
             mappings = table.topic_queue_mapping_info_map
             group.mappings.update((k, v) for k, v in mappings.items() if k in group.topics)

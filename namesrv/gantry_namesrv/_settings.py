@@ -41,6 +41,10 @@ class NameServerSettings(Settings):
             "remote updates reach a fixed list of settings",
             ("configBlackList;configStorePath;kvConfigPath",),
         ),
+        "deleteTopicWithBrokerRegistration": Refusal(
+            "a broker may register just the topics that changed, and the rest would vanish",
+            ("false",),
+        ),
         "enableControllerInNamesrv": Refusal("Gantry has no controller mode", ("false",)),
         "notifyMinBrokerIdChanged": _NO_ACTING_MASTER,
         "supportActingMaster": _NO_ACTING_MASTER,
@@ -48,7 +52,6 @@ class NameServerSettings(Settings):
     }
     UPDATABLE: ClassVar = frozenset(
         {
-            "deleteTopicWithBrokerRegistration",
             "enableAllTopicList",
             "enableTopicList",
             "orderMessageEnable",
@@ -59,12 +62,11 @@ class NameServerSettings(Settings):
     bind_address: Host = "127.0.0.1"
     listen_port: Port = 9876
     kv_config_path: Path = Field(default_factory=lambda: Path.home() / "namesrv" / "kvConfig.json")
-    scan_not_active_broker_interval: int = Field(5_000, ge=10, le=3_600_000)
-    server_channel_max_idle_time_seconds: int = Field(120, ge=0, le=2**31 - 1)
-    delete_topic_with_broker_registration: bool = False
+    scan_not_active_broker_interval: int = Field(default=5_000, ge=10, le=3_600_000)
+    server_channel_max_idle_time_seconds: int = Field(default=120, ge=0, le=2**31 - 1)
     enable_all_topic_list: bool = True
     enable_topic_list: bool = True
     order_message_enable: bool = False
     return_order_topic_config_to_broker: bool = True
     need_wait_for_service: bool = False
-    wait_seconds_for_service: int = Field(45, ge=0, le=3_600)
+    wait_seconds_for_service: int = Field(default=45, ge=0, le=3_600)

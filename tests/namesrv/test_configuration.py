@@ -23,6 +23,12 @@ async def test_key_values_are_on_disk_when_acknowledged(start, peer_of, peer, fi
     assert sorted(path.name for path in file.parent.iterdir()) == [file.name, f"{file.name}.bak"]
 
 
+async def test_a_key_that_looks_like_a_reference_survives_a_restart(start, peer_of, peer):
+    await peer.call(100, namespace="ns", key="$ref", value="$")
+    restarted = await peer_of(await start())
+    assert (await restarted.call(101, namespace="ns", key="$ref")).fields == {"value": "$"}
+
+
 @pytest.mark.parametrize("damage", [None, b"", b'{"configTable":{"ns":', b'{"configTable":[]}'])
 async def test_a_damaged_file_falls_back_loudly(start, peer_of, peer, file, caplog, damage):
     await peer.call(100, namespace="ns", key="k", value="first")

@@ -107,13 +107,10 @@ async def test_a_restart_of_the_master_ends_a_wipe(peer):
     assert await peer.queues("orders") == {"a": (4, 6)}
 
 
-async def test_registration_removes_topics_only_when_set_to(peer):
+async def test_a_registration_of_some_topics_keeps_the_others(peer):
     await peer.register()
     await peer.register(topics=["x", "y"])
-    assert await peer.queues("orders") == {"a": (4, 6)}
-    await peer.call(318, b"deleteTopicWithBrokerRegistration=true")
-    await peer.register(topics=["x", "y"])
-    assert await peer.read(206) == {"topicList": ["x", "y"]}
+    assert await peer.read(206) == {"topicList": ["TBW102", "orders", "x", "y"]}
 
 
 async def test_ten_thousand_topics(peer):
