@@ -20,9 +20,7 @@ _REFUSED: dict[str, dict[str, str | tuple[str, ...]]] = {
         "enableSlaveActingMaster": "false",
         "enableRemoteEscape": "false",
     },
-    "Gantry does not replicate: a broker is a master with one copy": {
-        "brokerRole": "ASYNC_MASTER",
-        "brokerId": "0",
+    "Gantry does not offer this way of replicating": {
         "haMasterAddress": "",
         "totalReplicas": "1",
         "inSyncReplicas": "1",
@@ -72,7 +70,6 @@ _REFUSED: dict[str, dict[str, str | tuple[str, ...]]] = {
         "fetchNameSrvAddrByDnsLookup": "false",
     },
     "Gantry keeps its commit log in one place, under storePathRootDir": {
-        "storePathCommitLog": "",
         "readOnlyCommitLogStorePaths": "",
     },
     "Gantry does not throttle or switch off consumers by itself": {
@@ -83,37 +80,20 @@ _REFUSED: dict[str, dict[str, str | tuple[str, ...]]] = {
         "rejectPullConsumerEnable": "false",
     },
     "Gantry offers only Apache's default for this": {
-        "clusterTopicEnable": "true",
-        "brokerTopicEnable": "true",
-        "msgTraceTopicName": "RMQ_SYS_TRACE_TOPIC",
-        "traceTopicEnable": "false",
         "rejectTransactionMessage": "false",
-        "longPollingEnable": "true",
-        "notifyConsumerIdsChangedEnable": "true",
-        "regionId": "DefaultRegion",
         "startAcceptSendRequestTimeStamp": "0",
-        "traceOn": "true",
         "filterSupportRetry": "false",
-        "enablePropertyFilter": "false",
         "litePullMessageEnable": "true",
-        "transactionTimeOut": "6000",
-        "transactionCheckMax": "15",
-        "transactionCheckInterval": ("30000", "60000"),
-        "storeReplyMessageEnable": "true",
-        "useServerSideResetOffset": "true",
         "validateSystemTopicWhenUpdateTopic": "true",
         "useStaticSubscription": "false",
         "allowRecallWhenBrokerNotWriteable": "true",
-        "recallMessageEnable": "false",
         "enableRegisterProducer": "true",
         "enableCreateSysGroup": "true",
-        "timerWheelEnable": "true",
         "timerStopEnqueue": "false",
         "timerStopDequeue": "false",
         "timerInterceptDelayLevel": "false",
         "timerCongestNumEachSlot": "2147483647",
         "disappearTimeAfterStart": "-1",
-        "messageDelayLevel": "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h",
         "messageIndexEnable": "true",
         "indexFileWriteEnable": "true",
         "indexFileReadEnable": "true",
@@ -202,8 +182,8 @@ _IGNORED = {
         reviveMaxSlow reviveQueueNum reviveScanTime serverLoadBalancerEnable
         skipWhenCKRePutReachMaxTimes useMessageFilterForNotification useSeparateRetryQueue
     """,
-    "belongs to replication, DLedger or controller mode, which are not supported": """
-        allAckInSyncStateSet brokerElectionPriority brokerHeartbeatInterval brokerIP2
+    "belongs to Apache's replication link, DLedger or controller mode": """
+        allAckInSyncStateSet brokerElectionPriority brokerHeartbeatInterval
         brokerNotActiveTimeoutMillis checkSyncStateSetPeriod cleanOfflineBrokerInterval
         compatibleWithOldNameSrv consumerOffsetUpdateVersionStep controllerAddr
         controllerHeartBeatTimeoutMills delayOffsetUpdateVersionStep dLegerGroup dLegerPeers
@@ -212,9 +192,9 @@ _IGNORED = {
         haMaxTimeSlaveNotCatchup haSendHeartbeatInterval haSlaveFallbehindMax haTransferBatchSize
         isEnableBatchPush maxChecksumRange maxHaTransferByteInSecond maxSlaveResendLength
         offsetCheckInSlave preferredLeaderId sendHeartbeatTimeoutMillis skipPreOnline
-        slaveReadEnable slaveTimeout storePathBrokerIdentity storePathDLedgerCommitLog
-        storePathEpochFile syncBrokerMemberGroupPeriod syncBrokerMetadataPeriod
-        syncControllerMetadataPeriod syncFromLastFile syncMasterFlushOffsetWhenStartup
+        storePathBrokerIdentity storePathDLedgerCommitLog storePathEpochFile
+        syncBrokerMemberGroupPeriod syncBrokerMetadataPeriod syncControllerMetadataPeriod
+        syncFromLastFile syncMasterFlushOffsetWhenStartup
     """,
     "belongs to RocksDB, which is not supported": """
         bottomMostCompressionTypeForConsumeQueueStore cleanRocksDBDirtyCQIntervalMin
@@ -258,27 +238,24 @@ _IGNORED = {
         usePIDColdCtrStrategy
     """,
     "Gantry's own limits on one reply apply": """
-        accessMessageInMemoryMaxRatio defaultQueryMaxNum maxFilterMessageSize maxMsgsNumBatch
-        maxTransferBytesOnMessageInDisk maxTransferBytesOnMessageInMemory
-        maxTransferCountOnMessageInDisk maxTransferCountOnMessageInMemory pullBatchMaxMessageCount
-        travelCqFileNumWhenGetMessage
+        maxFilterMessageSize maxTransferBytesOnMessageInDisk maxTransferCountOnMessageInDisk
+        pullBatchMaxMessageCount travelCqFileNumWhenGetMessage
     """,
     "Gantry flushes on its own schedule, as flushDiskType says": """
         commitCommitLogLeastPages commitCommitLogThoroughInterval commitIntervalCommitLog
         enableRunningFlagsInFlush flushCommitLogLeastPages flushCommitLogThoroughInterval
         flushCommitLogTimed flushConsumeQueueLeastPages flushConsumeQueueThoroughInterval
-        flushConsumerOffsetInterval flushDelayOffsetInterval flushIntervalCommitLog
-        flushIntervalConsumeQueue syncFlushTimeout wakeCommitWhenPutMessage wakeFlushWhenPutMessage
+        flushConsumerOffsetInterval flushDelayOffsetInterval flushIntervalConsumeQueue
+        wakeCommitWhenPutMessage wakeFlushWhenPutMessage
     """,
     "Gantry's own timing of connections and registration applies": """
-        broadcastOffsetExpireMaxSecond broadcastOffsetExpireSecond channelExpiredTimeout
-        channelNotActiveInterval clientChannelMaxIdleTimeSeconds clientCloseSocketIfTimeout
-        compressedRegister connectTimeoutMillis enableBroadcastOffsetStore enableReconnectForGoAway
+        broadcastOffsetExpireMaxSecond broadcastOffsetExpireSecond channelNotActiveInterval
+        clientChannelMaxIdleTimeSeconds clientCloseSocketIfTimeout compressedRegister
+        connectTimeoutMillis enableBroadcastOffsetStore enableReconnectForGoAway
         enableShutdownGracefully enableSingleTopicRegister enableSplitMetadata
         enableSplitRegistration fetchNamesrvAddrInterval forceRegister isScanAvailableNameSrv
         maxReconnectIntervalTimeSeconds realTimeNotifyConsumerChange registerBrokerTimeoutMills
-        registerNameServerPeriod scanAvailableNameSrv serverChannelMaxIdleTimeSeconds
-        serverSocketBacklog shortPollingTimeMills shutdownWaitTimeSeconds splitMetadataSize
+        scanAvailableNameSrv serverSocketBacklog shutdownWaitTimeSeconds splitMetadataSize
         splitRegistrationSize subscriptionExpiredTimeout updateNameServerAddrPeriod
     """,
     "message types of topics are not checked": """
