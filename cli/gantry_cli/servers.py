@@ -1,0 +1,212 @@
+"""The commands that run servers. Their packages load on use, as a plain install lacks them."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from gantry_broker import BrokerSettings
+    from gantry_service.settings import Settings
+
+__all__ = ["broker", "dev", "namesrv"]
+
+_SERVER_EXTRA_MODULES = {"lark", "pydantic", "uvloop"}
+_DEV_DEFAULTS = {
+    "brokerName": "broker-a",
+    "mappedFileSizeCommitLog": str(64 * 1024 * 1024),
+    "mappedFileSizeConsumeQueue": "600000",
+    "maxHashSlotNum": "100000",
+    "maxIndexNum": "400000",
+    "enablePropertyFilter": "true",
+    "recallMessageEnable": "true",
+    "traceTopicEnable": "true",
+}
+
+_ConfigFile = Annotated[
+    Path | None,
+    typer.Option("--config", "-c", metavar="FILE", help="A properties file with Apache's keys."),
+]
+_Assignments = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="A setting that wins over the file and GANTRY_* variables. May be repeated.",
+    ),
+]
+_PrintSettings = Annotated[
+    bool, typer.Option("--print-config", "-p", help="Print the settings in effect and exit.")
+]
+
+
+def namesrv(
+    config: _ConfigFile = None,
+    assignments: _Assignments = None,
+    print_settings: _PrintSettings = False,
+) -> None:
+    """Run a name server, which tells clients where topics are."""
+    with _starting():
+        from gantry_namesrv import NameServer, NameServerSettings
+        from gantry_service import process
+        from gantry_service.settings import load
+
+        settings = load(NameServerSettings, config, _overrides(assignments))
+        if print_settings:
+            _print(settings)
+        else:
+            process.run(NameServer(settings))
+
+
+def broker(
+    config: _ConfigFile = None,
+    nameserver: Annotated[
+        str | None,
+        typer.Option(
+            "--nameserver",
+            "-n",
+            metavar="HOST:PORT",
+            help="Name servers, parted by semicolons. Else namesrvAddr, else NAMESRV_ADDR.",
+        ),
+    ] = None,
+    assignments: _Assignments = None,
+    print_settings: _PrintSettings = False,
+) -> None:
+    """Run a broker, which stores and delivers messages."""
+    with _starting():
+        from gantry_broker import Broker, BrokerSettings
+        from gantry_service import process
+        from gantry_service.settings import load
+
+        overrides = _overrides(assignments, namesrvAddr=nameserver)
+        # As with Apache's broker, the file wins over a variable that is mostly set for clients.
+        inherited = os.environ.get("NAMESRV_ADDR")
+        defaults = {"namesrvAddr": inherited} if inherited else {}
+        settings = load(BrokerSettings, config, overrides, defaults=defaults)
+        if print_settings:
+            _print(settings)
+        else:
+            process.run(Broker(settings))
+
+
+def dev(
+    data: Annotated[
+        Path, typer.Option("--data", metavar="DIR", help="The folder for messages and state.")
+    ] = Path("gantry-data"),
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The name server's port; 0 picks a free one.")
+    ] = 9876,
+    broker_port: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=65535, help="The broker's port; 0 picks a free one.", show_default="10911"
+        ),
+    ] = None,
+    assignments: _Assignments = None,
+    print_settings: _PrintSettings = False,
+) -> None:
+    """Run a name server and a broker in one process, with no configuration."""
+    with _starting():
+        from gantry_broker import BrokerSettings
+        from gantry_service import process
+        from gantry_service.errors import StartupError
+        from gantry_service.settings import load
+
+        folder = data.absolute()
+        overrides = _overrides(assignments, listenPort=broker_port)
+        for key, option in (("namesrvAddr", "--port"), ("storePathRootDir", "--data")):
+            if key in overrides:
+                raise StartupError(f"gantry dev sets {key} itself. Use {option}, or gantry broker.")
+        defaults = {**_DEV_DEFAULTS, "storePathRootDir": str(folder / "store")}
+        # Variables meant for a real broker must not lead this one to its store or its cluster.
+        broker_settings = load(BrokerSettings, None, overrides, {}, defaults=defaults)
+        if print_settings:
+            _print(broker_settings)
+        else:
+            process.run(_dev_cluster(broker_settings, port, folder))
+
+
+@contextlib.asynccontextmanager
+async def _dev_cluster(
+    broker_settings: "BrokerSettings", port: int, folder: Path
+) -> AsyncIterator[None]:
+    from gantry_broker import Broker
+    from gantry_broker.endpoint import find_endpoint
+    from gantry_namesrv import NameServer, NameServerSettings
+
+    namesrv_settings = NameServerSettings(
+        bind_address=(await find_endpoint(broker_settings)).bind_host,
+        listen_port=port,
+        kv_config_path=folder / "namesrv" / "kvConfig.json",
+    )
+    async with contextlib.AsyncExitStack() as stack:
+        with _advising("--port"):
+            address = (await stack.enter_async_context(NameServer(namesrv_settings))).address
+        with _advising("--broker-port"):
+            settings = broker_settings.model_copy(update={"namesrv_addr": address})
+            running = await stack.enter_async_context(Broker(settings))
+        typer.echo(
+            f"Gantry is ready. The broker is at {running.address}, and its data in {folder}\n"
+            f"\nNAMESRV_ADDR={address}\n"
+            "\nGive that address to any RocketMQ client, or try this in another terminal:\n"
+            f"  echo hello | gantry produce greetings -n {address}\n"
+            f"  gantry consume greetings --from earliest --max 1 -n {address}\n"
+            "\nCtrl-C stops it."
+        )
+        yield
+
+
+@contextlib.contextmanager
+def _advising(option: str) -> Iterator[None]:
+    """Make a server's advice name the options of `gantry dev` instead of its own keys."""
+    from gantry_service.errors import StartupError
+
+    try:
+        yield
+    except StartupError as error:
+        advice = str(error).replace("listenPort", option).replace("storePathRootDir", "--data")
+        raise StartupError(advice) from None
+
+
+@contextlib.contextmanager
+def _starting() -> Iterator[None]:
+    """Set up logging, and turn what a user can put right into one line and exit status 1."""
+    from gantry_service import logs
+    from gantry_service.errors import StartupError
+
+    try:
+        logs.configure()
+        yield
+    except ModuleNotFoundError as error:
+        if error.name not in _SERVER_EXTRA_MODULES:
+            raise
+        message = "The servers are not installed. In a clone of Gantry: pip install '.[server]'"
+    except StartupError as error:
+        message = str(error)
+    else:
+        return
+    typer.echo(logs.printable(message), err=True)
+    raise typer.Exit(1)
+
+
+def _overrides(assignments: list[str] | None, **flags: object) -> Mapping[str, str]:
+    from gantry_service.errors import StartupError
+
+    values = {}
+    for assignment in assignments or []:
+        key, equals, value = assignment.partition("=")
+        if not (equals and key.strip()):
+            raise StartupError(
+                f"--set {assignment} needs the form KEY=VALUE, as in listenPort=9876."
+            )
+        values[key.strip()] = value
+    return values | {key: str(value) for key, value in flags.items() if value is not None}
+
+
+def _print(settings: "Settings") -> None:
+    from gantry_service import properties
+
+    typer.echo(properties.dumps(dict(sorted(settings.to_properties().items()))), nl=False)
