@@ -1,0 +1,107 @@
+"""Reads exact ranges of offsets in a task: in order, and one pull ahead of Spark."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+
+from gantry_client import ClientError, TopicNotFound
+from gantry_client.lowlevel import Client, Pulled, PullStatus
+from gantry_protocol.errors import MalformedData
+from gantry_spark._batches import Batcher
+from gantry_spark._columns import Selection
+from gantry_spark._link import Patience, link
+from gantry_spark._options import Options
+from gantry_spark._planning import report_deletion, report_expiry, report_loss
+from gantry_spark._queues import Range, shard_of
+from gantry_spark._survey import is_beyond_log, is_deleted
+from gantry_spark.errors import GantrySparkError
+
+# Apache's broker gives 32 messages at most, unless its maxTransferCountOnMessage keys are raised.
+MAX_PULL_MESSAGES = 4096
+MAX_PULL_BYTES = 1024 * 1024
+
+
+def read_ranges(
+    options: Options, ranges: Sequence[Range], batcher: Batcher
+) -> Iterator[pa.RecordBatch]:
+    for wanted in ranges:
+        for covered, records in _pull_range(options, wanted):
+            rows_before = batcher.total_rows
+            try:
+                yield from batcher.feed(records, wanted.queue.broker, _selection(options, covered))
+            except MalformedData as error:
+                raise GantrySparkError(
+                    f"Queue {covered.queue} has a damaged record between offsets {covered.start} "
+                    f"and {covered.end - 1}. {error} Check the broker's disk."
+                ) from None
+            missing = covered.size - (batcher.total_rows - rows_before)
+            if missing > 0 and not options.is_filtered:
+                report_loss(
+                    options,
+                    f"The broker no longer has {missing} of the messages at offsets "
+                    f"{covered.start} to {covered.end - 1} of queue {covered.queue}.",
+                )
+    yield from batcher.flush()
+
+
+def _selection(options: Options, covered: Range) -> Selection:
+    # Brokers match tags by hash, and a filtered pull may run past the range's end.
+    return Selection(lambda _topic, _queue_id: (covered.start, covered.end), options.tags)
+
+
+def _pull_range(options: Options, wanted: Range) -> Iterator[tuple[Range, bytes]]:
+    """Yield the records of each pull, with the offsets that it accounts for."""
+    connection = link(options)
+    ahead = connection.begin(_pull(connection.client, options, wanted))
+    try:
+        while (step := connection.run(ahead)) is not None:
+            rest = wanted._replace(start=step[0].end)
+            ahead = connection.begin(_pull(connection.client, options, rest))
+            yield step
+    finally:
+        ahead.cancel()  # A task with a limit stops reading early.
+
+
+async def _pull(client: Client, options: Options, rest: Range) -> tuple[Range, bytes] | None:
+    """Get further into `rest`. Return None once nothing is left of it."""
+    patience = Patience(options, f"read offset {rest.start} of queue {rest.queue}")
+    while rest.size > 0:
+        try:
+            pulled = await client.pull(
+                rest.queue,
+                rest.start,
+                expression=options.filter,
+                max_messages=min(rest.size, MAX_PULL_MESSAGES),
+                max_bytes=MAX_PULL_BYTES,
+            )
+            if await _was_cut(client, options, rest, pulled):
+                break
+        except ClientError as error:
+            if isinstance(error, TopicNotFound) and await is_deleted(client, shard_of(rest.queue)):
+                report_deletion(options, shard_of(rest.queue))
+                break
+            await patience.wait_out(error)
+            continue
+        if rest.start < pulled.min_offset:
+            report_expiry(options, rest._replace(end=min(pulled.min_offset, rest.end)))
+            rest = rest._replace(start=pulled.min_offset)
+        elif pulled.next_offset > rest.start and pulled.status != PullStatus.OFFSET_MOVED:
+            return rest._replace(end=min(pulled.next_offset, rest.end)), pulled.records
+        else:
+            client.nameservers.doubt(rest.queue.topic)  # The master may be back.
+            server = "master" if pulled.from_master else "slave"
+            cause = f"Its {server} has the messages only up to offset {pulled.max_offset}."
+            await asyncio.sleep(patience.pause_after(cause))
+    return None
+
+
+async def _was_cut(client: Client, options: Options, rest: Range, pulled: Pulled) -> bool:
+    if pulled.max_offset >= rest.end or not await is_beyond_log(client, rest.queue, rest.end):
+        return False
+    report_loss(
+        options,
+        f"Queue {rest.queue} reached offset {rest.end} when this batch was planned, and now ends "
+        f"at {pulled.max_offset}: its messages went with the topic, or with the end of the log.",
+    )
+    return True

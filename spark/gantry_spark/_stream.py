@@ -1,0 +1,178 @@
+"""Chooses where each batch of a stream ends. It runs on the driver.
+
+A queue's position moves only on a broker's answer. Whatever cannot be seen stays where it is, and
+is taken up again when its broker is back.
+"""
+
+import asyncio
+import functools
+import logging
+import time
+
+from gantry_client import ClientError, Queue, TopicNotFound
+from gantry_client.lowlevel import Client
+from gantry_spark import _planning, _splits
+from gantry_spark._checkpoint import Position
+from gantry_spark._link import Patience
+from gantry_spark._mirror import Mirror
+from gantry_spark._options import Options
+from gantry_spark._queues import LATEST, Range, Shard, shard_of
+from gantry_spark._survey import Survey, first_since, is_beyond_log, stored_at, survey, together
+from gantry_spark.errors import GantrySparkError
+
+log = logging.getLogger("gantry_spark")
+
+# Spark asks an idle source some 65 times a second.
+IDLE_PAUSE_SECONDS = 0.1
+_WARNING_INTERVAL_SECONDS = 60
+
+
+class Planner:
+    def __init__(self, client: Client, options: Options) -> None:
+        self._client = client
+        self._options = options
+        self._mirror = Mirror(client, options.group) if options.group else None
+        self._goal: Survey | None = None
+        self._accept_filter: set[str] = set()
+        self._next_survey_at = 0.0
+        self._last_batch_at = time.monotonic()
+        self._warned_at: dict[Shard | str, float] = {}
+        #: The last end seen of each queue, for reports of lag.
+        self.ends: dict[Queue, int] = {}
+
+    async def stop_at_present_end(self) -> None:
+        self._goal = await survey(self._client, self._options.subscription, ())
+
+    async def next_position(
+        self, last: Position, max_rows: int | None, min_rows: int | None
+    ) -> Position | None:
+        """Return the end of the batch after `last`, or None if there is nothing to do."""
+        if self._mirror is not None:
+            # Spark asks only once the batch before is committed. Its `commit` comes a batch late.
+            await self._mirror.publish(last.offsets)
+        covered = self._options.subscription.has_queue
+        now = Position({queue: at for queue, at in last.offsets.items() if covered(queue)})
+        known = {shard_of(queue) for queue in now.offsets}
+        now.marks = {shard: mark for shard, mark in last.marks.items() if shard in known}
+        seen = await self._look(known, last.is_initial)
+        if last.is_initial:
+            _planning.check_subscription(self._options, seen)
+            now.offsets = await _planning.starting_offsets(
+                self._client, self._options, seen, LATEST
+            )
+        readable, is_repaired = await self._reconcile(now, seen)
+        now.starts = {
+            queue: at for queue, at in now.offsets.items() if last.offsets.get(queue) != at
+        }
+        self.ends = {
+            queue: max(at, seen.held[queue].end if queue in seen.held else self.ends.get(queue, 0))
+            for queue, at in now.offsets.items()
+        }
+        backlogs = {held.queue: max(0, held.end - now.offsets[held.queue]) for held in readable}
+        if self._should_wait(sum(backlogs.values()), min_rows):
+            backlogs = {}
+        if not (any(backlogs.values()) or now.starts or is_repaired or last.is_initial):
+            self._next_survey_at = time.monotonic() + IDLE_PAUSE_SECONDS
+            return None
+        for queue, count in (_splits.share(backlogs, max_rows) if max_rows else backlogs).items():
+            now.offsets[queue] += count
+        self._last_batch_at = time.monotonic()
+        return now
+
+    def _should_wait(self, backlog: int, min_rows: int | None) -> bool:
+        is_overdue = time.monotonic() - self._last_batch_at >= self._options.max_delay_seconds
+        return backlog < (min_rows or 0) and not is_overdue and self._goal is None
+
+    async def _look(self, known: set[Shard], is_initial: bool) -> Survey:
+        if (goal := self._goal) is not None:
+            # A run with a fixed end must not report success while a broker's share is unread.
+            if goal.failures or known - {shard_of(queue) for queue in goal.held} - goal.deleted:
+                goal = self._goal = await _planning.full_survey(self._client, self._options, known)
+            return goal
+        if is_initial:
+            return await _planning.full_survey(self._client, self._options)
+        # Sleeping, unlike a cached answer, keeps processAllAvailable true to its name.
+        await asyncio.sleep(self._next_survey_at - time.monotonic())
+        seen = await survey(self._client, self._options.subscription, known)
+        for subject, error in seen.failures.items():
+            self._put_off(subject, error)
+        return seen
+
+    def _put_off(self, subject: Shard | str, error: ClientError) -> None:
+        if not error.retriable and not isinstance(error, TopicNotFound):
+            raise GantrySparkError(f"Could not learn the offsets of {subject}. {error}") from None
+        if time.monotonic() >= self._warned_at.get(subject, -1e9) + _WARNING_INTERVAL_SECONDS:
+            self._warned_at[subject] = time.monotonic()
+            log.warning("Waiting for %s, whose position is kept. %s", subject, error)
+
+    async def _reconcile(self, now: Position, seen: Survey) -> tuple[list[Range], bool]:
+        """Fit `now` to what brokers hold. Return what can be read, and whether a loss was met."""
+        known_topics = {queue.topic for queue in now.offsets}
+        deleted = seen.deleted & {shard_of(queue) for queue in now.offsets}
+        for shard in sorted(deleted):
+            _planning.report_deletion(self._options, shard)
+            now.offsets = {q: at for q, at in now.offsets.items() if shard_of(q) != shard}
+            now.marks.pop(shard, None)
+        shards: dict[Shard, list[Range]] = {}
+        for queue, held in sorted(seen.held.items()):
+            shards.setdefault(shard_of(queue), []).append(held)
+        verdicts = await together(self._verify(now, seen, *each) for each in shards.items())
+        readable: list[Range] = []
+        for queues, was_cut in zip(shards.values(), verdicts, strict=True):
+            if was_cut is not None:
+                readable += queues
+        for queue, start, _ in readable:
+            # A new queue of a known topic began at 0; a new topic has no past to miss.
+            at = now.offsets.get(queue, 0 if queue.topic in known_topics else start)
+            if at < start:
+                _planning.report_expiry(self._options, Range(queue, at, start))
+            now.offsets[queue] = max(at, start)
+        return readable, bool(deleted) or any(verdicts)
+
+    async def _verify(
+        self, now: Position, seen: Survey, shard: Shard, queues: list[Range]
+    ) -> bool | None:
+        """Return whether the shard had lost messages, or None if it could not be asked."""
+        attempt = functools.partial(self._repair, now, seen, shard, queues)
+        if self._goal is not None:
+            return await Patience(self._options, f"check {shard}").insist(attempt)
+        try:
+            return await attempt()
+        except ClientError as error:
+            self._put_off(shard, error)
+            return None
+
+    async def _repair(self, now: Position, seen: Survey, shard: Shard, queues: list[Range]) -> bool:
+        mark, newest = now.marks.get(shard), seen.newest.get(shard)
+        if shard.broker not in self._accept_filter:
+            await _planning.check_filter(self._client, self._options, shard)
+            self._accept_filter.add(shard.broker)
+        reached = {held.queue: now.offsets.get(held.queue, 0) for held in queues}
+        marked = seen.held.get(Queue(*shard, mark.queue_id)) if mark and mark != newest else None
+        was_cut = False
+        if mark and marked:
+            reached[marked.queue] = max(reached[marked.queue], mark.offset + 1)
+            if marked.start <= mark.offset < marked.end:
+                stored_ms = await stored_at(self._client, marked.queue, mark.offset)
+                was_cut = stored_ms not in (None, mark.stored_ms)
+        short = [held.queue for held in queues if held.end < reached[held.queue]]
+        for queue in short:
+            was_cut = was_cut or await is_beyond_log(self._client, queue, reached[queue])
+        if was_cut:
+            await self._rewind(now, shard, queues)
+            now.marks.pop(shard, None)
+        if newest and (was_cut or not short):
+            now.marks[shard] = newest
+        return was_cut
+
+    async def _rewind(self, now: Position, shard: Shard, queues: list[Range]) -> None:
+        _planning.report_loss(
+            self._options,
+            f"Messages that {shard} held earlier are gone, and their offsets are being used "
+            "again: the topic was made anew, or the broker lost the end of its log.",
+        )
+        # All that the broker stored after the mark is new to this query, whatever its offset.
+        since_ms = now.marks[shard].stored_ms + 1 if shard in now.marks else 0
+        firsts = await together(first_since(self._client, held, since_ms) for held in queues)
+        for held, first in zip(queues, firsts, strict=True):
+            now.offsets[held.queue] = min(now.offsets.get(held.queue, first), first)

@@ -1,0 +1,87 @@
+"""Starts a Spark session for a script, whether Gantry is installed or runs from a checkout."""
+
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from py4j.protocol import Py4JError  # type: ignore[import-untyped]
+from pyspark import SparkContext
+from pyspark.sql import SparkSession
+
+from gantry_spark.errors import GantrySparkError
+
+__all__ = ["cause_of", "require_java", "session"]
+
+_JVM_EXIT_SECONDS = 20
+
+
+def require_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    if home and not shutil.which("java", path=Path(home, "bin")):
+        raise GantrySparkError(
+            f"JAVA_HOME is {home!r}, which has no bin/java. Correct or unset it."
+        )
+    if not home and not shutil.which("java"):
+        install = (
+            "brew install openjdk@17"
+            if sys.platform == "darwin"
+            else "sudo apt-get install default-jre-headless"
+        )
+        raise GantrySparkError(
+            f"java is missing, and Spark needs 17 or later. Install it: {install}"
+        )
+
+
+@contextlib.contextmanager
+def session(
+    name: str, master: str = "local[*]", settings: Mapping[str, str] | None = None
+) -> Iterator[SparkSession]:
+    """Run a session whose workers find the gantry format. Its JVM ends with the block."""
+    require_java()
+    is_local = master.startswith("local")
+    os.environ.setdefault("PYSPARK_PYTHON" if is_local else "PYSPARK_DRIVER_PYTHON", sys.executable)
+    folder = str(Path(__file__).parent.parent)
+    if folder not in sys.path:
+        # Spark finds formats by listing sys.path, which misses the hook of an editable install.
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.getenv("PYTHONPATH")]))
+    defaults = {"spark.ui.showConsoleProgress": "false", "spark.log.level": "ERROR"}
+    if is_local:
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        defaults["spark.ui.enabled"] = "false"
+    builder = SparkSession.builder.appName(name).config(map={**defaults, **(settings or {})})
+    try:
+        spark = builder.master(master).getOrCreate()
+        try:
+            yield spark
+        finally:
+            # A JVM that has died cannot be stopped, and has caused a better error already.
+            with contextlib.suppress(Py4JError, ConnectionError):
+                for query in spark.streams.active:
+                    query.stop()
+                spark.stop()
+    finally:
+        _end_jvm()
+
+
+def _end_jvm() -> None:
+    process = getattr(SparkContext._gateway, "proc", None)
+    if process is None:  # It never started, or spark-submit started this script.
+        return
+    SparkContext._gateway = SparkContext._jvm = None
+    process.stdin.close()  # The sign that it waits for.
+    try:
+        process.wait(_JVM_EXIT_SECONDS)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
+
+
+def cause_of(error: Exception) -> str:
+    """Return the connector's message from within Spark's stack traces, or their first line."""
+    ours = re.findall(r"gantry_spark\.errors\.\w+: (.+)", str(error))
+    return str(ours[-1]) if ours else next(iter(str(error).strip().splitlines()), repr(error))

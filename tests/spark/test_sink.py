@@ -1,0 +1,141 @@
+"""Writes to a real broker, without a JVM."""
+
+from datetime import UTC, datetime, timedelta
+
+import pyarrow as pa
+import pytest
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from gantry_spark.errors import GantrySparkError, PlanningError
+from testbed import wait_until
+from tests.spark.support import Topic, bodies, copy, source
+
+PAIRS = pa.map_(pa.string(), pa.string())
+
+
+def planned(topic, batch, /, **options):
+    options = {"nameservers": topic.cluster.nameserver, "topic": topic.name} | options
+    given = {name: value for name, value in options.items() if value is not None}
+    return source(given).writer(from_arrow_schema(batch.schema), False)
+
+
+def write(destination, columns, **options):
+    batch = pa.record_batch(columns)
+    return copy(planned(destination, batch, **options)).write(iter([batch])).messages
+
+
+def arrived(topic, count):
+    return wait_until(lambda: len(rows := topic.read()) >= count and rows, f"{count} messages")
+
+
+def test_every_column_and_nulls(orders):
+    columns = {
+        "Body": ["订单" * 3000, "bare"],
+        "tag": ["付款", None],
+        "keys": [["a", None, "b"], None],
+        "properties": pa.array([{"region": "eu", "none": None}, None], PAIRS),
+        "ordering_key": ["k", "k"],
+        "topic": ["the option wins", None],
+        "unrelated": [1, 2],
+    }
+    assert write(orders, columns, compression="zstd") == 2
+    rows = [(r["body"], r["tag"], r["keys"], r["properties"]) for r in arrived(orders, 2)]
+    assert rows == [
+        ("订单".encode() * 3000, "付款", ["a", "b"], [("region", "eu")]),
+        (b"bare", None, [], []),
+    ]
+
+
+def test_the_topic_column_routes_rows_and_keys_may_be_one_string(orders, cluster, unique):
+    other = Topic(cluster, unique("other"), 1)
+    columns = {"topic": [orders.name, other.name], "body": [b"1", b"2"], "keys": ["a  b", ""]}
+    write(orders, columns, topic=None)
+    assert [(row["body"], row["keys"]) for row in arrived(orders, 1)] == [(b"1", ["a", "b"])]
+    assert [(row["body"], row["keys"]) for row in arrived(other, 1)] == [(b"2", [])]
+
+
+def test_rows_of_one_ordering_key_stay_in_one_queue_and_in_order(orders):
+    keys = [f"user-{number % 7}" for number in range(3000)]
+    write(orders, {"body": list(map(str, range(3000))), "ordering_key": keys, "tag": keys})
+    rows = arrived(orders, 3000)
+    for number in range(7):
+        own = [row for row in rows if row["tag"] == f"user-{number}"]
+        assert [int(body) for body in bodies(own)] == list(range(number, 3000, 7))
+        assert len({row["queue_id"] for row in own}) == 1
+
+
+def test_a_delivery_time_holds_a_message_back(orders):
+    now = datetime.now(UTC)
+    times = [now + timedelta(hours=1), now + timedelta(seconds=2), None]
+    write(orders, {"body": ["later", "soon", "now"], "deliver_at": times})
+    rows = {row["body"]: row["timestamp"] for row in arrived(orders, 2)}
+    assert rows.keys() == {b"soon", b"now"}
+    assert rows[b"soon"] >= now + timedelta(seconds=0.9)  # Apache's timers round down.
+
+
+def test_a_copied_message_is_not_held_again_by_its_old_properties(orders):
+    old = {"TRAN_MSG": "true", "DELAY": "18", "REAL_TOPIC": "elsewhere", "region": "eu"}
+    write(orders, {"body": ["copy"], "properties": pa.array([old], PAIRS)})
+    assert arrived(orders, 1)[0]["properties"] == [("region", "eu")]
+
+
+def test_a_retry_repeats_ids_and_no_id_ever_covers_two_rows(orders):
+    def ids_after(writer, rows, count):
+        copy(writer).write(iter([pa.record_batch({"body": rows})]))
+        return {(row["message_id"], row["body"]) for row in arrived(orders, count)}
+
+    writer = planned(orders, pa.record_batch({"body": ["a"]}))
+    first = ids_after(writer, ["a", "a", "b"], 3)
+    assert len(first) == 3
+    assert ids_after(writer, ["a", "a", "b"], 6) == first
+    reordered = ids_after(writer, ["b", "a", "a"], 9)
+    assert len(dict(reordered)) == len(reordered) == 5
+    assert len(ids_after(planned(orders, pa.record_batch({"body": ["a"]})), ["a"], 10)) == 6
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"body": [b"x", None]}, "Row 2 of its partition has a null or empty body"),
+        ({"body": [b""]}, "null or empty body"),
+        ({"body": [bytes(5 * 1024 * 1024)]}, "not written whole.*too large"),
+        ({"body": [b"x"], "tag": ["a\x02b"]}, "not written whole.*separators"),
+    ],
+)
+def test_a_row_that_cannot_be_stored_fails_the_task(orders, columns, message):
+    with pytest.raises(GantrySparkError, match=message):
+        write(orders, columns)
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "message"),
+    [
+        ({"id": [1]}, {}, "needs a column 'body'"),
+        ({"value": [b"x"]}, {}, "'value'. Did you mean 'body'"),
+        ({"body": [1]}, {}, "'body' is bigint, and the gantry sink needs binary or string"),
+        ({"body": ["x"], "deliver_at": [1]}, {}, "needs timestamp"),
+        ({"body": ["x"], "tags": ["a"]}, {}, "Did you mean 'tag'"),
+        ({"body": ["x"], "order_key": ["a"]}, {}, "Did you mean 'ordering_key'"),
+        ({"body": ["x"]}, {"topic": None}, "Say where to write"),
+        ({"body": ["x"]}, {"topic": None, "subscribe": "t"}, "this is a write. Use topic"),
+        ({"body": ["x"]}, {"tags": "a"}, "this is a write. Remove it"),
+        ({"body": ["x"]}, {"compression": "gzip"}, "zlib or lz4 or zstd"),
+    ],
+)
+def test_wrong_columns_and_options_fail_at_planning(orders, columns, options, message):
+    with pytest.raises(PlanningError, match=message):
+        planned(orders, pa.record_batch(columns), **options)
+
+
+def test_a_topic_cannot_be_overwritten():
+    with pytest.raises(PlanningError, match="cannot be overwritten"):
+        source({}).writer(None, True)
+
+
+def test_a_missing_topic_fails_at_planning_and_a_missing_slave_fails_the_task(new_cluster):
+    replicas = {"brokerRole": "SYNC_MASTER", "totalReplicas": 2, "inSyncReplicas": 2}
+    orders = Topic(new_cluster(autoCreateTopicEnable=False, **replicas), "orders", 1)
+    with pytest.raises(PlanningError, match=r"'ordres' does not exist.*Did you mean 'orders'"):
+        write(orders, {"body": ["x"]}, topic="ordres")
+    with pytest.raises(GantrySparkError, match=r"not written whole.*(slave|replicas)"):
+        write(orders, {"body": ["x"]}, sendTimeoutMs=1000)

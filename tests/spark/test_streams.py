@@ -1,0 +1,179 @@
+"""A stream's positions against a real broker, without a JVM."""
+
+import json
+import time
+
+import pytest
+from pyspark.sql.streaming.datasource import ReadAllAvailable
+
+from gantry_spark._stream import IDLE_PAUSE_SECONDS
+from gantry_spark.errors import DataLossError, PlanningError
+from testbed import CLUSTER_NAME, wait_until, wire
+from tests.spark.support import Stream, Topic, bodies
+
+DELETE_TOPIC_IN_BROKER, DELETE_TOPIC_IN_NAMESRV, GET_ROUTE = 215, 216, 105
+
+
+def delete(topic):
+    fields = {"topic": topic.name, "clusterName": CLUSTER_NAME}
+    assert wire.call(topic.cluster.broker_address, DELETE_TOPIC_IN_BROKER, fields).code == 0
+    assert wire.call(topic.cluster.nameserver, DELETE_TOPIC_IN_NAMESRV, fields).code == 0
+
+
+def test_a_stream_starts_at_the_latest_offset_by_default(orders):
+    orders.fill("old", 3)
+    stream = Stream(orders.options)
+    assert stream.drain() == []
+    sent = orders.fill("new", 3)
+    assert stream.drain() == sent
+
+
+def test_batch_0_keeps_its_start_through_a_crash(orders):
+    orders.fill("old", 3)
+    stream = Stream(orders.options)
+    stream.plan()
+    sent = orders.fill("new", 3)
+    stream.restart()
+    assert stream.drain() == sent
+
+
+def test_a_planned_batch_is_replayed_from_its_positions_alone(orders):
+    stream = orders.stream()
+    stream.drain()
+    planned = orders.fill("a", 3) + orders.fill("b", 3, 1)
+    stream.plan()
+    later = orders.fill("c", 3)
+    stream.restart(startingOffsets="latest")
+    assert bodies(stream.step()) == planned
+    assert stream.drain() == later
+
+
+def test_an_idle_stream_repeats_its_position_to_the_letter_and_paces_itself(orders):
+    orders.fill("a", 1)
+    stream = orders.stream()
+    stream.drain()
+    started = time.monotonic()
+    assert [stream.plan() for _ in range(4)] == [False] * 4
+    assert time.monotonic() - started >= 3 * IDLE_PAUSE_SECONDS
+    # With two sources in a query, Spark also plans the one that has nothing new.
+    position = json.loads(stream.committed)
+    assert stream.reader.partitions(position, position) == []
+
+
+def test_max_offsets_per_trigger(orders):
+    sent = orders.fill("a", 90) + orders.fill("b", 10, 1)
+    stream = orders.stream(maxOffsetsPerTrigger=40)
+    batches = [bodies(rows) for rows in iter(stream.step, None)]
+    assert [len(batch) for batch in batches] == [40, 40, 20]
+    assert batches[0] == sent[:36] + sent[90:94]
+    assert sorted(body for batch in batches for body in batch) == sorted(sent)
+
+
+def test_trigger_once_lifts_the_limit(orders):
+    orders.fill("a", 9)
+    reader = orders.stream(maxOffsetsPerTrigger=2).reader
+    end = reader.latestOffset(reader.initialOffset(), ReadAllAvailable())
+    assert end["offsets"] == {orders.name: {"broker-a": {"0": 9, "1": 0, "2": 0, "3": 0}}}
+
+
+def test_min_offsets_per_trigger_waits_for_rows_or_for_the_delay(orders):
+    stream = orders.stream(minOffsetsPerTrigger=5)
+    sent = orders.fill("a", 4)
+    assert stream.drain() == []
+    sent += orders.fill("b", 1)
+    assert stream.drain() == sent
+    stream.restart(maxTriggerDelay="200ms")
+    straggler = orders.fill("c", 1)
+    assert wait_until(stream.drain, "the delay to pass") == straggler
+
+
+def test_available_now_stops_at_the_end_that_it_saw(orders):
+    sent = orders.fill("a", 5)
+    stream = orders.stream(maxOffsetsPerTrigger=2, minOffsetsPerTrigger=2)
+    stream.reader.prepareForTriggerAvailableNow()
+    orders.fill("late", 5, 1)
+    assert stream.drain() == sent
+
+
+def test_new_queues_and_matching_topics_are_read_from_their_start(cluster, unique):
+    first = Topic(cluster, unique("grows"), 1)
+    stream = Stream({"nameservers": cluster.nameserver, "subscribePattern": f"{first.name}(-b)?"})
+    stream.drain()
+    cluster.create_topic(first.name, 2)
+    sent = first.fill("a", 3, 1) + Topic(cluster, f"{first.name}-b", 1).fill("b", 3)
+    assert stream.drain() == sent
+
+
+def test_a_changed_subscription_keeps_the_positions_that_still_apply(orders, cluster, unique):
+    other = Topic(cluster, unique("other"), 1)
+    orders.fill("a", 2)
+    stream = orders.stream()
+    stream.drain()
+    sent = other.fill("b", 2)
+    stream.restart(subscribe=f"{orders.name},{other.name}")
+    assert stream.drain() == sent
+    orders.fill("c", 2)
+    stream.restart(subscribe=other.name)
+    assert stream.drain() == []
+
+
+def test_a_missing_topic_or_bad_filter_fails_the_first_batch(orders):
+    with pytest.raises(PlanningError, match="does not exist"):
+        orders.stream(subscribe="no-such-topic", **{"fetchOffset.numRetries": 0}).plan()
+    with pytest.raises(PlanningError, match="Option sql cannot be used"):
+        orders.stream(sql="amount >").plan()
+
+
+def test_another_sources_checkpoint_is_refused(orders):
+    with pytest.raises(PlanningError, match="another source"):
+        orders.stream().reader.latestOffset({"orders": {"0": 5}}, ReadAllAvailable())
+
+
+@pytest.mark.parametrize("count", [2, 5, 9])
+def test_a_topic_made_anew_is_noticed_whatever_its_length(orders, count):
+    orders.fill("old", 5)
+    stream = orders.stream()
+    stream.drain()
+    delete(orders)
+    orders.cluster.create_topic(orders.name, 4)
+    sent = orders.fill("new", count)
+    with pytest.raises(DataLossError, match="made anew"):
+        stream.plan()
+    stream.restart(failOnDataLoss=False)
+    assert stream.drain() == sent
+
+
+def test_a_deleted_topic_is_a_loss_also_for_a_planned_batch(orders):
+    orders.fill("a", 5)
+    stream = orders.stream()
+    stream.plan()
+    delete(orders)
+    with pytest.raises(DataLossError, match="deleted topic"):
+        stream.step()
+    stream.restart(failOnDataLoss=False)
+    assert stream.step() == []
+    stream.restart(failOnDataLoss=True)
+    with pytest.raises(DataLossError, match="deleted topic"):
+        stream.plan()
+    stream.restart(failOnDataLoss=False)
+    assert stream.drain() == []
+
+
+def test_a_group_shows_committed_progress_without_waiting_for_another_batch(orders, unique):
+    group = unique("spark")
+    orders.fill("a", 5)
+    stream = orders.stream(group=group, maxOffsetsPerTrigger=3)
+
+    def mirrored():
+        return orders.ask(lambda client: client.committed_offset(group, orders.queue()))
+
+    stream.step()
+    stream.plan()
+    assert mirrored() == 3  # The planned batch is not committed yet.
+    stream.drain()
+    assert mirrored() == 5
+    retry_topic = {"topic": f"%RETRY%{group}"}
+    wait_until(
+        lambda: wire.call(orders.cluster.nameserver, GET_ROUTE, retry_topic).code == 0,
+        "the route by which mqadmin finds the group",
+    )
