@@ -1,0 +1,152 @@
+"""`gantry pipeline`. Spark loads on use, as a plain install lacks it."""
+
+import contextlib
+import logging
+import signal
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gantry_cli._output import CommandError, note
+from gantry_cli._session import Nameserver, complete_topic, connected
+from gantry_cli._text import counted
+from gantry_cli._values import duration
+
+if TYPE_CHECKING:
+    from pyspark.sql.streaming.query import StreamingQuery
+
+    from gantry_spark.archive import Archive
+
+__all__ = ["app"]
+
+app = typer.Typer(help="Run data pipelines on Spark.")
+
+_POLL_SECONDS = 1
+
+
+@app.callback()
+def _group() -> None:
+    """Without a callback, typer would turn a lone command into the group itself."""
+
+
+@app.command()
+def archive(
+    nameserver: Nameserver,
+    topics: Annotated[
+        list[str],
+        typer.Option(
+            "--topic", metavar="TOPIC", autocompletion=complete_topic, help="May be repeated."
+        ),
+    ],
+    to: Annotated[
+        str, typer.Option("--to", metavar="PATH", help="A folder, or a URL that Hadoop knows.")
+    ],
+    schema: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DDL",
+            help="Parse JSON bodies, as in 'item STRING, amount INT NOT NULL'. "
+            "Those that do not fit go to PATH/_quarantine.",
+        ),
+    ] = None,
+    once: Annotated[bool, typer.Option("--once", help="Stop at the present end.")] = False,
+    interval: Annotated[
+        float,
+        typer.Option(parser=duration, metavar="TIME", help="The time between batches."),
+    ] = "10s",  # type: ignore[assignment]
+    master: Annotated[str, typer.Option(metavar="URL", help="Spark's master.")] = "local[*]",
+    options: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--option", metavar="KEY=VALUE", help="An option of the source, such as group."
+        ),
+    ] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--conf", metavar="KEY=VALUE", help="A setting of Spark.")
+    ] = None,
+) -> None:
+    """Stream topics into Parquet, exactly once, by topic and date. Run it again to resume."""
+    names = [name.strip() for each in topics for name in each.split(",") if name.strip()]
+    source = {
+        "nameservers": nameserver,
+        "subscribe": ",".join(names),
+        **_pairs(options, "--option"),
+    }
+    # Spark's own log would repeat every failure as pages of stack traces.
+    spark_settings = {"spark.log.level": "OFF", **_pairs(settings, "--conf")}
+    if not to.strip():
+        raise typer.BadParameter("It must name a folder.", param_hint="--to")
+    with connected(nameserver) as admin, _spark_errors():
+        from gantry_spark import GantryDataSource
+        from gantry_spark.archive import QUARANTINE, Archive
+        from gantry_spark.local import session
+
+        # Mistakes that can be found now need not wait for a JVM.
+        GantryDataSource(source)
+        for name in names:
+            admin.queues(name)
+        with session("gantry pipeline archive", master, spark_settings) as spark:
+            job = Archive(spark, to, source, schema)
+            stop_signal = _follow(job, job.start(once=once, interval_seconds=interval))
+        note(f"Archived {counted(job.totals.archived, 'message')} to {to}")
+        if count := job.totals.quarantined:
+            note(f"Quarantined {counted(count, 'message')} in {to.rstrip('/')}/{QUARANTINE}")
+        if stop_signal:
+            raise typer.Exit(128 + stop_signal)
+
+
+def _pairs(assignments: list[str] | None, flag: str) -> dict[str, str]:
+    pairs = {}
+    for assignment in assignments or ():
+        key, equals, value = assignment.partition("=")
+        if not (key and equals):
+            raise typer.BadParameter(f"{assignment!r} is not KEY=VALUE.", param_hint=flag)
+        pairs[key] = value
+    return pairs
+
+
+@contextlib.contextmanager
+def _spark_errors() -> Iterator[None]:
+    try:
+        import pyarrow  # noqa: F401
+        from py4j.protocol import Py4JError  # type: ignore[import-untyped]
+        from pyspark.errors import PySparkException
+    except ModuleNotFoundError:
+        raise CommandError(
+            "Spark is not installed. In a clone of Gantry: pip install '.[spark]'"
+        ) from None
+    from gantry_spark.errors import GantrySparkError
+    from gantry_spark.local import cause_of
+
+    logging.getLogger("py4j").setLevel(logging.CRITICAL)
+    try:
+        yield
+    except (GantrySparkError, PySparkException, Py4JError) as error:
+        raise CommandError(cause_of(error)) from None
+
+
+def _follow(job: "Archive", query: "StreamingQuery") -> int | None:
+    """Print a line for each batch until the query ends. Return the signal that ended it, if any."""
+    from gantry_spark import lag
+
+    received: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        # An exception in the middle of a call to the JVM would break the line to it.
+        signal.signal(number, lambda number, _: received.append(number))
+    is_over = False
+    while not is_over:
+        if received:
+            query.stop()
+            break
+        is_over = bool(query.awaitTermination(_POLL_SECONDS))
+        for progress in query.recentProgress if job.batches else ():
+            if totals := job.batches.pop(progress.batchId, None):
+                rows = totals.archived + totals.quarantined
+                rate = rows * 1000 / max(progress.batchDuration, 1)
+                note(
+                    f"Batch {progress.batchId}: read {rows:,}, archived {totals.archived:,}, "
+                    f"quarantined {totals.quarantined:,}, {rate:,.0f} a second, "
+                    f"lag {lag(progress):,}"
+                )
+    return received[0] if received else None
