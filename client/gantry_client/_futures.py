@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 from gantry_client import _bridge
+from gantry_client._batches import Ticket
 from gantry_client._sends import Stored
 from gantry_client._values import Receipt
 from gantry_client.errors import ClientError, DeadlineExceeded
@@ -66,15 +67,10 @@ class Outcome:
         return result.receipt(message_id, position)
 
 
-class SendFuture:
+class SendFuture(Ticket):
     """A message that is queued. Await it, or call `result`. The send cannot be cancelled."""
 
-    __slots__ = ("_index", "_outcome", "message_id")
-
-    def __init__(self, outcome: Outcome, index: int, message_id: str) -> None:
-        self._outcome = outcome
-        self._index = index
-        self.message_id = message_id
+    __slots__ = ()
 
     def done(self) -> bool:
         return self._outcome.is_settled

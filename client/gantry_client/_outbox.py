@@ -11,16 +11,16 @@ something stored, whichever is later.
 import asyncio
 import collections
 import copy
-import itertools
 import logging
 import threading
 import time
 from collections.abc import Sequence
 
-from gantry_client import _checks
+from gantry_client import _batches, _checks
+from gantry_client._batches import Batch, Buffer
 from gantry_client._futures import Outcome, SendFuture
-from gantry_client._outgoing import Outgoing, all_plain
-from gantry_client._sender import Sender, keyed_queue
+from gantry_client._outgoing import Outgoing
+from gantry_client._sender import Sender
 from gantry_client._values import Queue
 from gantry_client.errors import (
     ClientClosed,
@@ -34,34 +34,24 @@ from gantry_protocol.names import DLQ_PREFIX, RETRY_PREFIX
 log = logging.getLogger("gantry_client")
 
 MAX_BATCH_BYTES = 512 * 1024
-MAX_BATCH_MESSAGES = 1024
 MAX_BATCHES_IN_FLIGHT = 4
 MAX_REQUESTS_PER_BATCH = 32
 MAX_REMEMBERED_FAILURES = 256
-# What a queued message costs in Python objects, beyond its bytes.
-_OBJECT_BYTES = 256
-
-
-class _Batch:
-    __slots__ = ("messages", "outcome", "queued_at", "size")
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.messages: list[Outgoing] = []
-        self.size = 0
-        self.outcome = Outcome(loop)
-        self.queued_at = time.monotonic()
 
 
 class _Lane:
     def __init__(self, topic: str, keyed: bool) -> None:
         self.topic = topic
         self.keyed = keyed
-        #: The last of `waiting`, while it takes more messages.
-        self.open: _Batch | None = None
-        self.waiting: collections.deque[_Batch] = collections.deque()
+        self.waiting: collections.deque[Batch] = collections.deque()
         self.in_flight = 0
         self.progress_at = 0.0
         self.last_error: ClientError | None = None
+
+    def runs(self, batch: Batch, indices: Sequence[int]) -> collections.deque[Sequence[int]]:
+        # Brokers take no batch on a group's own topics.
+        singly = self.topic.startswith((RETRY_PREFIX, DLQ_PREFIX))
+        return collections.deque(_batches.runs(batch.messages, indices, singly))
 
 
 class Outbox:
@@ -72,10 +62,10 @@ class Outbox:
         self._sender = sender
         self._timeout = timeout
         self._capacity = buffer_bytes
-        self._batch_bytes = min(MAX_BATCH_BYTES, sender.max_message_bytes, buffer_bytes // 4)
+        batch_bytes = min(MAX_BATCH_BYTES, sender.max_message_bytes, buffer_bytes // 4)
+        self.buffer = Buffer(SendFuture, buffer_bytes, batch_bytes, sender.plain_bytes)
         self._lock = threading.Lock()
-        self._used = 0
-        self._lanes: tuple[dict[str, _Lane], dict[str, _Lane]] = {}, {}
+        self._lanes: dict[tuple[str, bool], _Lane] = {}
         self._unsettled: set[Outcome] = set()
         self._closed = False
         self._room = asyncio.Event()
@@ -86,42 +76,26 @@ class Outbox:
 
     # On any thread
 
-    def prepare(self, topic: str, message: Outgoing) -> Outgoing:
-        if message._size <= self._sender.plain_bytes:
-            return message
-        return self._sender.prepare(topic, message)
-
     def add(self, topic: str, message: Outgoing) -> SendFuture | None:
         """Queue a prepared message, or return None if the buffer is full."""
-        size = message._size
         keyed = message._order_hash is not None
         with self._lock:
-            if self._used >= self._capacity:
+            if self._closed:
+                raise ClientClosed("This producer has been closed. Make a new one.")
+            if self.buffer.is_full:
                 return None
-            lane = self._lanes[keyed].get(topic)
-            batch = None if lane is None else lane.open
-            if (
-                batch is None
-                or batch.size + size > self._batch_bytes
-                or (index := len(batch.messages)) == MAX_BATCH_MESSAGES
-            ):
-                batch, index = self._begin_batch(topic, keyed), 0
-            batch.size += size
-            self._used += size + _OBJECT_BYTES
-            batch.messages.append(message)
-        return SendFuture(batch.outcome, index, message.message_id)
-
-    def _begin_batch(self, topic: str, keyed: bool) -> _Batch:
-        if self._closed:
-            raise ClientClosed("This producer has been closed. Make a new one.")
-        if (lane := self._lanes[keyed].get(topic)) is None:
-            lane = self._lanes[keyed][topic] = _Lane(_checks.topic_name(topic), keyed)
-        batch = lane.open = _Batch(self._loop)
-        lane.waiting.append(batch)
-        self._unsettled.add(batch.outcome)
-        if self._may_start(lane):
-            self._loop.call_soon_threadsafe(self._start_batches, lane)
-        return batch
+            if (future := self.buffer.join(topic, message, prepared=True)) is not None:
+                return future
+            if (lane := self._lanes.get((topic, keyed))) is None:
+                lane = self._lanes[topic, keyed] = _Lane(_checks.topic_name(topic), keyed)
+            batch = Batch(Outcome(self._loop), time.monotonic())
+            future = self.buffer.begin(batch, message)
+            self._unsettled.add(batch.outcome)
+            lane.waiting.append(batch)
+            self.buffer.open[keyed][topic] = batch
+            if self._may_start(lane):
+                self._loop.call_soon_threadsafe(self._start_batches, lane)
+            return future
 
     def _may_start(self, lane: _Lane) -> bool:
         if not lane.waiting or not lane.in_flight:
@@ -133,7 +107,7 @@ class Outbox:
     async def wait_for_room(self) -> None:
         try:
             async with asyncio.timeout(2 * self._timeout):
-                while self._used >= self._capacity:
+                while self.buffer.is_full:
                     self._room.clear()
                     await self._room.wait()
         except TimeoutError:
@@ -160,8 +134,8 @@ class Outbox:
     async def close(self) -> None:
         with self._lock:
             self._closed = True
-            for lane in itertools.chain(*(lanes.values() for lanes in self._lanes)):
-                lane.open = None
+            for batches in self.buffer.open:
+                batches.clear()
         await self.flush()
 
     def _forget_failure(self) -> None:
@@ -178,11 +152,11 @@ class Outbox:
                 batch = lane.waiting.popleft()
                 lane.in_flight += 1
                 if not lane.waiting:
-                    lane.open = None
+                    self.buffer.open[lane.keyed].pop(lane.topic, None)
             self._tasks.add(task := self._loop.create_task(self._deliver(lane, batch)))
             task.add_done_callback(self._tasks.discard)
 
-    async def _deliver(self, lane: _Lane, batch: _Batch) -> None:
+    async def _deliver(self, lane: _Lane, batch: Batch) -> None:
         outcome = batch.outcome
         everything = range(len(batch.messages))
         error: ClientError = ClientClosed("The producer's loop ended before the send did.")
@@ -190,7 +164,7 @@ class Outbox:
             if lane.keyed:
                 await self._deliver_in_order(lane, batch)
             else:
-                runs = collections.deque(_runs(lane.topic, batch.messages, everything))
+                runs = lane.runs(batch, everything)
                 await self._send_runs(lane, batch, runs, None, MAX_REQUESTS_PER_BATCH)
         except ClientError as failure:
             error = failure.with_traceback(None)
@@ -205,11 +179,11 @@ class Outbox:
             self._finish(lane, batch)
         self._start_batches(lane)
 
-    def _finish(self, lane: _Lane, batch: _Batch) -> None:
+    def _finish(self, lane: _Lane, batch: Batch) -> None:
         outcome = batch.outcome
         with self._lock:
             lane.in_flight -= 1
-            self._used -= batch.size + _OBJECT_BYTES * len(batch.messages)
+            self.buffer.free(batch)
             self._unsettled.discard(outcome)
         if outcome.unseen:
             count, error = len(outcome.unseen), outcome.error(min(outcome.unseen))
@@ -220,25 +194,20 @@ class Outbox:
         outcome.settle()
         self._room.set()
 
-    async def _deliver_in_order(self, lane: _Lane, batch: _Batch) -> None:
+    async def _deliver_in_order(self, lane: _Lane, batch: Batch) -> None:
         self._deadline(lane, batch)
-        route = await self._sender.route(lane.topic)
-        by_queue: dict[Queue, list[int]] = collections.defaultdict(list)
-        for index, message in enumerate(batch.messages):
-            by_queue[keyed_queue(route, message._order_hash or 0)].append(index)
+        queues = (await self._sender.route(lane.topic)).writable
         await asyncio.gather(
             *(
-                self._send_runs(
-                    lane, batch, collections.deque(_runs(lane.topic, batch.messages, each)), queue
-                )
-                for queue, each in by_queue.items()
+                self._send_runs(lane, batch, lane.runs(batch, indices), queues[place])
+                for place, indices in _batches.by_queue(batch.messages, len(queues)).items()
             )
         )
 
     async def _send_runs(
         self,
         lane: _Lane,
-        batch: _Batch,
+        batch: Batch,
         runs: collections.deque[Sequence[int]],
         queue: Queue | None,
         at_once: int = 1,
@@ -263,14 +232,14 @@ class Outbox:
                     runs.extendleft((indices[half:], indices[:half]))
                     if isinstance(error, MessageTooLarge):
                         smaller = max(len(parcel.body) // 2, 16 * 1024)
-                        self._batch_bytes = min(self._batch_bytes, smaller)
+                        self.buffer.batch_bytes = min(self.buffer.batch_bytes, smaller)
                     continue
                 # Its frames would keep the batch's bodies alive.
                 error.__traceback__ = error.__context__ = None
                 batch.outcome.record(indices, error)
                 lane.last_error = error if error.retriable else None
 
-    def _deadline(self, lane: _Lane, batch: _Batch) -> float:
+    def _deadline(self, lane: _Lane, batch: Batch) -> float:
         deadline = max(batch.queued_at, lane.progress_at) + self._timeout
         if lane.last_error is None:
             # Only a failure uses up its time, not a loop that was kept from running.
@@ -278,16 +247,3 @@ class Outbox:
         if time.monotonic() >= deadline:
             raise lane.last_error
         return deadline
-
-
-def _runs(topic: str, messages: list[Outgoing], indices: Sequence[int]) -> list[Sequence[int]]:
-    """Part messages into consecutive runs that can each go in one request."""
-    if topic.startswith((RETRY_PREFIX, DLQ_PREFIX)):
-        return [[index] for index in indices]
-    if all_plain(messages):
-        return [indices]
-
-    def kind(index: int) -> int:
-        return -1 - index if messages[index]._alone else messages[index]._sys_flag
-
-    return [list(run) for _, run in itertools.groupby(indices, kind)]

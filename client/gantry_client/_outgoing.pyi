@@ -30,5 +30,3 @@ class Outgoing:
         """Return a copy with this body, and with these flags and properties added."""
 
 def encode_batch(messages: Iterable[Outgoing]) -> bytes: ...
-def all_plain(messages: list[Outgoing]) -> bool:
-    """Whether none of them is delayed or compressed."""

@@ -124,12 +124,6 @@ cdef bytes _body(body):
 cdef class Outgoing:
     """A message of an explicit batch. It takes the options of `Producer.send`."""
 
-    cdef readonly bytes body, _pairs
-    cdef readonly object message_id, _order_hash
-    cdef readonly Py_ssize_t _size
-    cdef readonly int32_t _sys_flag
-    cdef readonly bint _alone
-
     def __cinit__(
         self, body, *, tag=None, keys=None, properties=None, message_id=None, order_key=None,
         delay=None, deliver_at=None, delay_level=None,
@@ -194,10 +188,3 @@ def encode_batch(messages):
         at = put_span(put_i32(at, len(message.body)), span_of(message.body))
         at = put_span(put_i16(at, len(message._pairs)), span_of(message._pairs))
     return batch
-
-
-def all_plain(list messages not None):
-    for item in messages:
-        if (<Outgoing?>item)._alone or (<Outgoing>item)._sys_flag:
-            return False
-    return True

@@ -119,10 +119,12 @@ class Producer:
 
         A failure is raised by the future, or, if nobody asks it, by the next `flush` or `close`.
         """
-        outbox = (self._core.current or self._core.get()).outbox
-        message = outbox.prepare(topic, Outgoing(body, **options))
-        while (future := outbox.add(topic, message)) is None:
-            _bridge.run(outbox.wait_for_room())
+        core = self._core.current or self._core.get()
+        message = Outgoing(body, **options)
+        if (future := core.outbox.buffer.join(topic, message)) is None:
+            message = core.sender.prepare(topic, message)
+            while (future := core.outbox.add(topic, message)) is None:
+                _bridge.run(core.outbox.wait_for_room())
         return future
 
     def send_oneway(self, topic: str, body: Body, **options: Unpack[SendOptions]) -> None:

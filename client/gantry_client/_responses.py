@@ -39,6 +39,8 @@ def refusal(address: str, fields: Mapping[str, Any], response: Command) -> error
         kind, cause = errors.MessageTooLarge, "the message is too large for its maxMessageSize"
     elif response.code == ResponseCode.SYSTEM_ERROR and _NO_SQL.search(response.remark):
         kind, cause = errors.InvalidFilter, "SQL92 needs enablePropertyFilter=true on the broker"
+    elif "REJECTREQUEST" in response.remark and "suspendTimeoutMillis" in fields:
+        cause = "a slave serves pulls only with slaveReadEnable=true"
     topic = fields.get("topic") or fields.get("b")
     subject = f" for topic {topic!r}" if topic else ""
     said = _printable(response.remark.partition("\nSee http")[0])

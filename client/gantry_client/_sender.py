@@ -285,7 +285,8 @@ class Sender:
         """Choose the next attempt's queue, address and time limit."""
         timeout = max(parcel.deadline - time.monotonic(), 0.01)
         if parcel.pinned is None and parcel.order_hash is not None:
-            parcel.pinned = keyed_queue(route, parcel.order_hash)
+            # As Java's SelectMessageQueueByHash, so that both send a key to the same queue.
+            parcel.pinned = route.writable[parcel.order_hash % len(route.writable)]
         if (queue := parcel.pinned) is None:
             queues: Sequence[Queue] = route.writable
             if len(route.brokers) > 1:
@@ -313,11 +314,6 @@ class Sender:
         if len(names) == len(route.writable_brokers):
             return route.writable
         return [queue for queue in route.writable if queue.broker in names]
-
-
-def keyed_queue(route: Route, order_hash: int) -> Queue:
-    """Choose as Java's SelectMessageQueueByHash does, so that both send a key to one queue."""
-    return route.writable[order_hash % len(route.writable)]
 
 
 def _no_master(topic: str, brokers: Iterable[str]) -> BrokerUnreachable:

@@ -228,6 +228,9 @@ class Subscription:
                 return list(members)
             if self._presence is not None:
                 self._presence.forget()
+            # Apache takes the heartbeat of a group that it does not have; a pull says why not.
+            for queue in [each for each in route.readable if each.broker == name][:1]:
+                await self._client.pull(queue, 0, group=self._settings.group or "", max_messages=1)
         raise failure
 
     async def _renew_leases(self, wanted: dict[Queue, float]) -> dict[Queue, float]:

@@ -102,18 +102,21 @@ def committed(cluster, group, topic, queue_id=0):
     return int(reply.fields["offset"]) if reply.code == 0 else None
 
 
-def set_permission(cluster, topic, permission):
-    fields = {
+def topic_fields(topic, permission=6, queues=4):
+    return {
         "topic": topic,
         "defaultTopic": "TBW102",
-        "readQueueNums": 4,
-        "writeQueueNums": 4,
+        "readQueueNums": queues,
+        "writeQueueNums": queues,
         "perm": permission,
         "topicFilterType": "SINGLE_TAG",
         "topicSysFlag": 0,
         "order": False,
     }
-    assert wire.call(cluster.broker_address, 17, fields).code == 0
+
+
+def set_permission(cluster, topic, permission):
+    assert wire.call(cluster.broker_address, 17, topic_fields(topic, permission)).code == 0
 
 
 def wait_for_shares(consumers, sizes):

@@ -159,6 +159,22 @@ def test_assign_seek_and_pause(cluster, producer, make, topic, group):
         consumer.assign([Queue(topic, zero.broker, 9)])
 
 
+def test_an_offset_beyond_the_end_is_corrected(producer, reader, one_queue, caplog):
+    producer.send(one_queue, b"old")
+    consumer = reader(one_queue)
+    consumer.seek(consumer.assignment()[0], 1000)
+    wait_until(lambda: "moved the offset" in caplog.text, "the broker's correction")
+    producer.send(one_queue, b"new")
+    wait_until(lambda: b"new" in bodies(consumer.poll(0.1)), "the new message")
+
+
+def test_a_consumer_that_never_acknowledges_is_told(producer, member, one_queue, monkeypatch):
+    monkeypatch.setattr("gantry_client._readers.MAX_UNACKNOWLEDGED", 10)
+    producer.send_batch(one_queue, numbered(11))
+    with pytest.raises(ClientError, match="unacknowledged"):
+        receive(member(topics=one_queue), 12, ack=False)
+
+
 @pytest.mark.parametrize("limit", [{"prefetch_messages": 40}, {"prefetch_bytes": 48_000}])
 def test_prefetch_is_bounded(producer, reader, one_queue, limit):
     producer.send_batch(one_queue, [bytes(1000)] * 400)

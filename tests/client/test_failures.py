@@ -7,6 +7,7 @@ import pytest
 from gantry_client import (
     BrokerUnreachable,
     DeadlineExceeded,
+    GroupNotFound,
     InvalidArgument,
     InvalidFilter,
     MessageTooLarge,
@@ -18,7 +19,7 @@ from gantry_client import (
 )
 from gantry_client.lowlevel import Client
 from gantry_protocol import fastjson
-from testbed import free_port, wait_until
+from testbed import free_port, wait_until, wire
 from tests.client.support import bodies, both_forms, committed, frozen, numbered, receive
 
 
@@ -26,9 +27,18 @@ from tests.client.support import bodies, both_forms, committed, frozen, numbered
 def cluster(running_cluster):
     """Two brokers, with the features off that a production cluster may have off."""
     strict = {"autoCreateTopicEnable": False, "enablePropertyFilter": False}
-    with running_cluster(maxMessageSize=65536, **strict) as private:
+    strict |= {"autoCreateSubscriptionGroup": False, "maxMessageSize": 65536}
+    with running_cluster(**strict) as private:
         private.add_broker("broker-b")
         yield private
+
+
+@pytest.fixture
+def group(cluster, unique):
+    name = unique("group")
+    for broker in cluster.brokers:
+        assert wire.call(broker.address, 200, {}, fastjson.dumps({"groupName": name})).code == 0
+    return name
 
 
 @pytest.fixture
@@ -95,6 +105,8 @@ def test_what_the_brokers_have_switched_off_is_named(make, producer, topic):
         producer.send("absent", b"x")
     with pytest.raises(InvalidFilter, match="enablePropertyFilter"):
         make("Consumer", topics={topic: Sql("a = 1")})
+    with pytest.raises(GroupNotFound, match="strangers"):
+        make("Consumer", topics=topic, group="strangers")
 
 
 def test_batches_shrink_to_the_brokers_limit_and_spare_the_innocent(producer, reader, topic):

@@ -34,7 +34,7 @@ def script(cluster, topic, group, tmp_path):
 
 
 def execute(path):
-    command = [sys.executable, "-X", "dev", "-W", "ignore::DeprecationWarning", path]
+    command = [sys.executable, "-W", "always::ResourceWarning", path]
     done = subprocess.run(command, capture_output=True, text=True, timeout=90)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout

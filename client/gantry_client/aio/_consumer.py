@@ -39,7 +39,7 @@ _DONE = _Done()
 
 
 class Consumer:
-    """`gantry_client.Consumer`, awaitable. It runs on the caller's loop and starts no thread.
+    """`gantry_client.Consumer`, awaitable. It runs on the caller's loop.
 
     Cancelling `poll` or iteration loses no message.
     """

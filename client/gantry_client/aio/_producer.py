@@ -24,9 +24,6 @@ from gantry_client._transactions import Check, Half, Transactions, verdict_after
 from gantry_client._values import Body, Receipt, SendOptions
 from gantry_client.lowlevel import DEFAULT_PRODUCER_GROUP, DEFAULT_TIMEOUT_SECONDS
 
-# A tight loop of sends gives the event loop a turn this often.
-_SENDS_PER_TURN = 256
-
 
 class Transaction:
     """`gantry_client.Transaction`, awaitable: `async with await producer.transaction(...)`."""
@@ -56,7 +53,7 @@ class Transaction:
 
 
 class Producer:
-    """`gantry_client.Producer`, awaitable. It runs on the caller's loop and starts no thread.
+    """`gantry_client.Producer`, awaitable. It runs on the caller's loop.
 
     Cancelling a call does not take back a message that has left or has been queued.
     `check_transaction` runs on the loop and may be a coroutine function.
@@ -79,7 +76,6 @@ class Producer:
         addresses = _checks.nameserver_list(nameservers)
         settings = ProducerSettings(addresses, timeout, buffer_bytes, check_transaction, sending)
         self._core = PerLoop(lambda: ProducerCore(settings, asyncio.get_running_loop()))
-        self._queued = 0
 
     async def __aenter__(self) -> Self:
         try:
@@ -105,13 +101,14 @@ class Producer:
         self, topic: str, body: Body, **options: Unpack[SendOptions]
     ) -> SendFuture:
         """Await this to queue the message, and then the future for its receipt."""
-        outbox = self._core.get().outbox
-        message = outbox.prepare(topic, Outgoing(body, **options))
-        self._queued += 1
-        if self._queued % _SENDS_PER_TURN == 0:
+        core = self._core.get()
+        message = Outgoing(body, **options)
+        if (future := core.outbox.buffer.join(topic, message)) is None:
+            message = core.sender.prepare(topic, message)
+            # Once for each batch, so that a tight loop of sends lets the earlier ones leave.
             await asyncio.sleep(0)
-        while (future := outbox.add(topic, message)) is None:
-            await outbox.wait_for_room()
+            while (future := core.outbox.add(topic, message)) is None:
+                await core.outbox.wait_for_room()
         return future
 
     async def send_oneway(self, topic: str, body: Body, **options: Unpack[SendOptions]) -> None:

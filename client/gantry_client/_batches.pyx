@@ -1,0 +1,105 @@
+"""The step of `send_nowait` that is paid for each message: joining its topic's open batch.
+
+It takes no lock. Between finding a batch open and appending to it no Python code runs, so no
+other thread does either: once a batch has left `open`, nothing more joins it.
+"""
+
+cimport cython
+
+from gantry_client._outgoing cimport Outgoing
+
+cdef enum:
+    MAX_BATCH_MESSAGES = 1024
+    # What a queued message costs in Python objects, beyond its bytes.
+    OBJECT_BYTES = 256
+
+
+cdef class Ticket:
+    cdef readonly object _outcome, message_id
+    cdef readonly Py_ssize_t _index
+
+
+@cython.final
+cdef class Batch:
+    cdef readonly list messages
+    cdef readonly object outcome
+    cdef readonly double queued_at
+    cdef Py_ssize_t size
+
+    def __cinit__(self, outcome, double queued_at):
+        self.messages, self.outcome, self.queued_at = [], outcome, queued_at
+
+
+@cython.final
+cdef class Buffer:
+    cdef readonly tuple open
+    cdef public Py_ssize_t batch_bytes
+    cdef Py_ssize_t used, capacity, plain_bytes
+    cdef type ticket_class
+
+    def __cinit__(self, ticket_class, Py_ssize_t capacity, Py_ssize_t batch_bytes, plain_bytes):
+        if not issubclass(ticket_class, Ticket):
+            raise TypeError("ticket_class must derive from Ticket.")
+        self.open = {}, {}
+        self.ticket_class, self.capacity = ticket_class, capacity
+        self.batch_bytes, self.plain_bytes = batch_bytes, plain_bytes
+
+    @property
+    def is_full(self):
+        return self.used >= self.capacity
+
+    def join(self, topic, Outgoing message not None, bint prepared=False):
+        cdef Ticket ticket = self.ticket_class.__new__(self.ticket_class)
+        cdef Batch batch = (<dict>self.open[message._order_hash is not None]).get(topic)
+        if (
+            batch is None
+            or self.used >= self.capacity
+            or (message._size > self.plain_bytes and not prepared)
+            or len(batch.messages) >= MAX_BATCH_MESSAGES
+            or batch.size + message._size > self.batch_bytes
+        ):
+            return None
+        return self.append(batch, message, ticket)
+
+    def begin(self, Batch batch not None, Outgoing message not None):
+        return self.append(batch, message, self.ticket_class.__new__(self.ticket_class))
+
+    cdef Ticket append(self, Batch batch, Outgoing message, Ticket ticket):
+        ticket._outcome, ticket.message_id = batch.outcome, message.message_id
+        ticket._index = len(batch.messages)
+        batch.messages.append(message)
+        batch.size += message._size
+        self.used += message._size + OBJECT_BYTES
+        return ticket
+
+    def free(self, Batch batch not None):
+        self.used -= batch.size + OBJECT_BYTES * len(batch.messages)
+
+
+def by_queue(list messages not None, Py_ssize_t queues):
+    cdef dict groups = {}
+    cdef Py_ssize_t index
+    cdef list group
+    for index in range(len(messages)):
+        place = (<Outgoing?>messages[index])._order_hash % <object>queues
+        group = groups.get(place)
+        if group is None:
+            group = groups[place] = []
+        group.append(index)
+    return groups
+
+
+def runs(list messages not None, indices, bint singly):
+    cdef list result = [], run = None
+    cdef Outgoing message, previous = None
+    for index in indices:
+        message = <Outgoing?>messages[index]
+        if (
+            previous is None or singly or message._alone or previous._alone
+            or message._sys_flag != previous._sys_flag
+        ):
+            run = []
+            result.append(run)
+        run.append(index)
+        previous = message
+    return result
