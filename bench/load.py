@@ -19,6 +19,7 @@ _QUERY_MESSAGE = 12
 _UPDATE_AND_CREATE_TOPIC = 17
 _GET_MAX_OFFSET = 30
 _NS = 1_000_000_000
+_SATURATED = 0.85
 
 
 @cache
@@ -109,9 +110,11 @@ class Outcome:
             if (count := getattr(self, name))
         ]
         elapsed_ns = self.ended_ns - self.started_ns
+        busy = self.busy_ns / elapsed_ns
+        caution = " and perhaps the limit" if busy > _SATURATED else ""
         return (
             f"{', '.join(parts)} in {elapsed_ns / _NS:.1f} s, "
-            f"generator {self.busy_ns / elapsed_ns:.0%} busy {self.first_refusal}"
+            f"generator {busy:.0%} busy{caution} {self.first_refusal}"
         ).strip()
 
 
