@@ -3,11 +3,12 @@
 import re
 from typing import ClassVar
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from gantry_service.settings import Settings
 
 _UNIT_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+_YEAR_SECONDS = 366 * 86_400
 
 
 def _parse_levels(text: str) -> tuple[int, ...]:
@@ -18,14 +19,27 @@ def _parse_levels(text: str) -> tuple[int, ...]:
 
 
 class DeferredSettings(Settings):
-    UPDATABLE: ClassVar[frozenset[str]] = frozenset()
+    UPDATABLE: ClassVar[frozenset[str]] = frozenset(
+        {
+            "allowRecallWhenBrokerNotWriteable",
+            "recallMessageEnable",
+            "rejectTransactionMessage",
+            "timerMaxDelaySec",
+            "transactionCheckInterval",
+            "transactionCheckMax",
+            "transactionTimeOut",
+        }
+    )
 
     message_delay_level: str = "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h"
     timer_wheel_enable: bool = True
+    timer_max_delay_sec: int = Field(_YEAR_SECONDS, ge=1, le=100 * _YEAR_SECONDS)
     recall_message_enable: bool = False
-    transaction_time_out: int = 6000
-    transaction_check_interval: int = 30_000
-    transaction_check_max: int = 15
+    allow_recall_when_broker_not_writeable: bool = True
+    reject_transaction_message: bool = False
+    transaction_time_out: int = Field(6000, ge=0)
+    transaction_check_interval: int = Field(30_000, ge=10)
+    transaction_check_max: int = Field(15, ge=0)
 
     @field_validator("message_delay_level")
     @classmethod

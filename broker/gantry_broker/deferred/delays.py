@@ -1,0 +1,118 @@
+"""Delay levels. A level is a queue in order of due time, so its last mark tells its progress."""
+
+import asyncio
+from collections.abc import Container
+
+from gantry_broker.arrivals import Arrivals
+from gantry_broker.deferred.journal import DELIVER, MAX_BATCH_RECORDS, MOVE, Journal, Mark
+from gantry_broker.deferred.waiting_records import (
+    TIMER_DELIVER,
+    TIMER_DUE,
+    TIMER_RECALLS,
+    Copy,
+    changed_properties,
+    real_address,
+)
+from gantry_protocol import names
+from gantry_protocol.records import Record
+from gantry_store.queue_files import ENTRY
+from gantry_store.store import Store, now_ms
+
+MARKS_TOPIC = "rmq_sys_gantry_delays"
+# The wall clock can be set while we sleep.
+LONGEST_SLEEP_MS = 1000
+
+
+class Level:
+    def __init__(self, store: Store, topics: Container[str], queue_id: int) -> None:
+        actions = {DELIVER: _delivered, MOVE: self._as_timer}
+        self.journal = Journal(
+            store, topics, (names.SCHEDULE_TOPIC, queue_id), MARKS_TOPIC, actions
+        )
+        self.journal.on_mark = self._advance
+        self.number = queue_id + 1
+        self._store = store
+        self._settled_end = 0
+        self._marks_seen = 0
+
+    @property
+    def next_offset(self) -> int:
+        return max(self._settled_end, self.journal.queue.first)
+
+    @property
+    def pending(self) -> int:
+        return max(self.journal.queue.count - self.next_offset, 0)
+
+    def _advance(self, mark: Mark) -> None:
+        self._settled_end = max(self._settled_end, mark.end)
+
+    async def catch_up(self) -> None:
+        """Learn the progress from the log."""
+        count = self.journal.marks.count_below(self._store.log.written)
+        if count != self._marks_seen and (record := await self.journal.last_mark()):
+            self._advance(Mark.of(record))
+            self.journal.start_after(self._settled_end)
+        self._marks_seen = count
+
+    async def keep_delivering(self, arrivals: Arrivals) -> None:
+        while True:
+            async with self.journal.turn():
+                wait_ms = await self._deliver_due()
+            await asyncio.sleep(min(wait_ms, LONGEST_SLEEP_MS) / 1000)
+            await arrivals.until(self.journal.queue, self.next_offset)
+
+    async def _deliver_due(self) -> int:
+        """Deliver one batch, and return the milliseconds until the next is due."""
+        queue, reader, start = self.journal.queue, self._store.reader, self.next_offset
+        stop = min(reader.max_offset(queue), start + MAX_BATCH_RECORDS)
+        if start >= stop:
+            return 0
+        entries = ENTRY.iter_unpack(await reader.entries(queue, start, stop))
+        promised, now = [due for _, _, due in entries], now_ms()
+        wanted = sum(due <= now for due in promised) + 1
+        records, after = await reader.records(queue, start, start + len(promised), wanted)
+        for index, record in enumerate(records):
+            # If the level has been shortened, older messages must not hold up newer ones.
+            due = min(promised[record.queue_offset - start], self._due_ms(record))
+            if due > now:
+                await self.journal.settle(DELIVER, records[:index])
+                return max(due - now_ms(), 0)
+        await self.journal.settle(DELIVER, records)
+        await self._pass_damage(after)
+        return 0
+
+    async def move_before(self, log_offset: int) -> None:
+        """Turn what waits before a log offset into timers, which keep their due times."""
+        journal = self.journal
+        stop = await journal.offset_at(log_offset)
+        async with journal.turn():
+            while self.next_offset < stop:
+                records, after = await self._store.reader.records(
+                    journal.queue, self.next_offset, stop, MAX_BATCH_RECORDS
+                )
+                await journal.settle(MOVE, records)
+                await self._pass_damage(after)
+                await asyncio.sleep(0)
+
+    async def _pass_damage(self, offset: int) -> None:
+        if self.next_offset < offset:
+            await self.journal.give_up(list(range(self.next_offset, offset)), "they are damaged")
+
+    def _due_ms(self, record: Record) -> int:
+        return record.store_timestamp + self.journal.queue.due_after_ms
+
+    def _as_timer(self, record: Record) -> Copy:
+        due = str(self._due_ms(record))
+        changes = {"DELAY": "", TIMER_RECALLS: "", TIMER_DUE: due, TIMER_DELIVER: due}
+        return Copy(names.TIMER_TOPIC, 0, changed_properties(record, changes))
+
+
+def _delivered(record: Record) -> Copy:
+    return Copy(*real_address(record), changed_properties(record, {"DELAY": ""}))
+
+
+def levels_of(store: Store, topics: Container[str]) -> list[Level]:
+    """Return the configured levels, and any beyond them that have a queue from earlier."""
+    in_use = {queue.queue_id for queue in store.queues.of_topic(names.SCHEDULE_TOPIC)}
+    queue_ids = in_use.union(range(len(store.config.delay_levels_ms)))
+    return [Level(store, topics, queue_id) for queue_id in sorted(queue_ids)]

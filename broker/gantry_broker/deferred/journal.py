@@ -1,0 +1,283 @@
+"""Settles the records that wait in one queue, each exactly once.
+
+A settlement is a mark, which lists queue offsets and an action, and directly after it one copy for
+each, with its source's log offset as prepared offset. A mark counts as soon as it is in the log. A
+crash can therefore cut short only the last settlement, and that one is completed before the next.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+from collections.abc import AsyncIterator, Callable, Container, Iterable, Mapping, Sequence
+from typing import NamedTuple, Self
+
+from gantry_broker.deferred.waiting_records import Copy, number, real_address
+from gantry_protocol.frames import INT32_MAX
+from gantry_protocol.records import Record, SysFlag
+from gantry_store._entries import Queue
+from gantry_store.errors import MessageTooLarge, NoRoom, StoreUnavailable
+from gantry_store.queue_files import ENTRY, NO_MESSAGE
+from gantry_store.store import Message, Store
+
+log = logging.getLogger(__name__)
+
+DELIVER, MOVE, DROP = "deliver", "move", "drop"
+MAX_BATCH_RECORDS = 512
+MAX_BATCH_BYTES = 1024 * 1024
+_ACTION, _BELOW = "GANTRY_ACTION", "GANTRY_BELOW"
+_OWN_TOPIC_PREFIX = "rmq_sys_gantry_"
+
+
+class Mark(NamedTuple):
+    offsets: Sequence[int]
+    # Apache's own marks have none.
+    action: str = DROP
+    # Every offset below this one is settled too.
+    below: int = 0
+
+    @classmethod
+    def of(cls, record: Record) -> Self:
+        parts = record.body.split(b",")
+        return cls(
+            [int(part) for part in parts if part.isdigit() and len(part) <= 18],
+            record.properties.get(_ACTION, DROP),
+            number(record.properties.get(_BELOW)) or 0,
+        )
+
+    @property
+    def end(self) -> int:
+        return max(max(self.offsets, default=-1) + 1, self.below)
+
+    def message(self, topic: str, queue_id: int) -> Message:
+        # Tag and body are what Apache expects in the op topic of transactions.
+        body = ",".join(map(str, self.offsets or [self.below - 1])).encode()
+        properties = {"TAGS": "d", _ACTION: self.action, _BELOW: str(self.below or "")}
+        return Message(topic, queue_id, body, properties)
+
+
+class Place(NamedTuple):
+    queue_offset: int
+    log_offset: int
+    size: int
+
+
+class Journal:
+    def __init__(
+        self,
+        store: Store,
+        topics: Container[str],
+        source: tuple[str, int],
+        marks_topic: str,
+        actions: Mapping[str, Callable[[Record], Copy]],
+    ) -> None:
+        """Settle the queue `source`. Its marks go to the same queue id of `marks_topic`."""
+        self.store = store
+        self.on_mark: Callable[[Mark], None] = lambda mark: None
+        # Since the start: copies by action, and records that were damaged or had no topic left.
+        self.copied = dict.fromkeys(actions, 0)
+        self.undeliverable = 0
+        self._topics = topics
+        self._source = source
+        self._marks_topic = marks_topic
+        self._actions = actions
+        self._lock = asyncio.Lock()
+        self._may_be_cut_short = True
+
+    # A slave's store may replace a queue, so none is kept.
+
+    @property
+    def queue(self) -> Queue:
+        return self.store.queues.ensure(*self._source)
+
+    @property
+    def marks(self) -> Queue:
+        return self.store.queues.ensure(self._marks_topic, self._source[1])
+
+    # Reading
+
+    async def last_mark(self) -> Record | None:
+        marks = self.marks
+        for offset in reversed(range(marks.first, marks.count_below(self.store.log.written))):
+            records, _ = await self.store.reader.records(marks, offset, offset + 1, 1)
+            if records:
+                return records[0]
+        return None
+
+    def start_after(self, settled_end: int) -> None:
+        """Keep new records clear of old marks, in a store that has only the marks left."""
+        queue = self.queue
+        if queue.first == queue.count < settled_end and self.store.takes_appends:
+            self.store.queues.restart(*self._source, settled_end)
+
+    async def offset_at(self, log_offset: int) -> int:
+        """Return the first queue offset at or past a log offset."""
+        queue, store = self.queue, self.store
+        base, in_memory = queue.base, queue.count_below(log_offset)
+        if in_memory > base:
+            return in_memory
+        first_at = store.queues.files(queue).first_at
+        return await store.reader.pool.run(first_at, log_offset, queue.first, base)
+
+    async def places(self, offsets: Iterable[int]) -> list[Place]:
+        """Look up queue offsets. One that holds no message gets the log offset -1."""
+        queue, places = self.queue, []
+        for offset in offsets:
+            log_offset, size = -1, 0
+            if queue.first <= offset < queue.count:
+                entry = await self.store.reader.entries(queue, offset, offset + 1)
+                log_offset, size, _ = ENTRY.unpack(entry)
+            places.append(
+                Place(offset, log_offset, size) if 0 < size < NO_MESSAGE else Place(offset, -1, 0)
+            )
+        return places
+
+    async def read(self, places: Sequence[Place]) -> list[Record | None]:
+        """Read the first of these places, as many as make a batch. A damaged one gives None."""
+        sizes = itertools.accumulate(place.size for place in places[:MAX_BATCH_RECORDS])
+        batch = places[: max(1, sum(total <= MAX_BATCH_BYTES for total in sizes))]
+        await self.store.log.until_confirmed(max(each.log_offset + each.size for each in batch))
+        records = await self.store.reader.records_at([place.log_offset for place in batch])
+        return [
+            record if record is not None and record.queue_offset == place.queue_offset else None
+            for place, record in zip(batch, records, strict=True)
+        ]
+
+    async def batches(self, places: Sequence[Place]) -> AsyncIterator[list[Record]]:
+        """Yield the records at these places, within a turn. Damaged ones are dropped."""
+        while places:
+            records = await self.read(places)
+            read = zip(places, records, strict=False)
+            if lost := [place.queue_offset for place, record in read if record is None]:
+                await self.give_up(lost, "they are damaged")
+            places = places[len(records) :]
+            yield [record for record in records if record is not None]
+
+    # Settling
+
+    @contextlib.asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """Hold this from finding that a record is unsettled until it is settled."""
+        async with self._lock:
+            await self._complete_last()
+            yield
+
+    async def mark(self, mark: Mark) -> None:
+        """Append a mark. Unless it only drops records, copies must follow before any await."""
+        while True:
+            try:
+                self.store.append(mark.message(self._marks_topic, self._source[1]), urgent=True)
+                break
+            except NoRoom as no_room:
+                await no_room.wait()
+        self.on_mark(mark)
+
+    async def give_up(self, offsets: list[int], reason: str) -> None:
+        await self.mark(Mark(offsets))
+        self.undeliverable += len(offsets)
+        log.warning(
+            "%d messages in %s/%d, from offset %d on, will not be delivered: %s.",
+            len(offsets),
+            *self._source,
+            offsets[0],
+            reason,
+        )
+
+    async def settle(self, action: str, records: Iterable[Record]) -> None:
+        """Copy a batch of records as the action says, in order, within a turn."""
+        make_copy = self._actions[action]
+        for has_topic, group in itertools.groupby(records, self._has_topic):
+            if has_topic:
+                await self._copy(action, [(record, make_copy(record)) for record in group])
+                await self._complete_last()
+            else:
+                offsets = [record.queue_offset for record in group]
+                await self.give_up(offsets, "their topic has been deleted")
+
+    def _has_topic(self, record: Record) -> bool:
+        topic, queue_id = real_address(record)
+        return topic in self._topics and 0 <= queue_id <= INT32_MAX
+
+    async def _wait_for_room(self, action: str) -> None:
+        while True:
+            try:
+                self.store.check_room()
+                return
+            except NoRoom as no_room:
+                await no_room.wait()
+            except StoreUnavailable:
+                # A move is what lets a full disk be emptied, so it may use the reserve.
+                if action != MOVE:
+                    raise
+                self.store.check_room(urgent=True)
+                return
+
+    async def _copy(self, action: str, copies: list[tuple[Record, Copy]]) -> None:
+        await self._wait_for_room(action)
+        await self.mark(Mark([record.queue_offset for record, _ in copies], action))
+        self._may_be_cut_short = True
+        append, ensure = self.store.appender.append, self.store.queues.ensure
+        for record, (topic, queue_id, properties, state) in copies:
+            try:
+                placed = append(
+                    ensure(topic, queue_id),
+                    record.body,
+                    properties,
+                    record.flag,
+                    record.sys_flag & ~SysFlag.TRANSACTION_MASK | state,
+                    record.born_timestamp,
+                    record.born_host,
+                    record.reconsume_times,
+                    record.log_offset,
+                )
+            except MessageTooLarge as error:
+                # Only one that Apache's broker accepted can be so near a limit.
+                log.error("%s cannot be delivered. %s", record, error)
+                self.undeliverable += 1
+                continue
+            if placed is None:
+                if not isinstance(refusal := self.store.log.no_room(), NoRoom):
+                    raise refusal
+                await refusal.wait()
+                return
+            self.copied[action] += 1
+        self._may_be_cut_short = False
+
+    async def _complete_last(self) -> None:
+        while self._may_be_cut_short:
+            await self.store.log.until_confirmed(self.store.end)
+            record = await self.last_mark()
+            mark = Mark.of(record) if record else Mark([])
+            sources = []
+            if record and mark.action in self._actions:
+                places = await self._without_copy(record, await self.places(mark.offsets))
+                while places:
+                    sources += (batch := await self.read(places))
+                    places = places[len(batch) :]
+            if rest := [source for source in sources if source is not None]:
+                make_copy = self._actions[mark.action]
+                await self._copy(mark.action, [(source, make_copy(source)) for source in rest])
+            else:
+                self._may_be_cut_short = False
+
+    async def _without_copy(self, mark: Record, places: list[Place]) -> list[Place]:
+        """Return the places after the last one whose copy follows the mark."""
+        index_of = {place.log_offset: index for index, place in enumerate(places)}
+        # Sources have expired only if their settlement was complete.
+        if any(place.queue_offset < self.queue.first for place in places):
+            return []
+        segment_bytes = self.store.config.segment_bytes
+        copied, record = 0, mark
+        while copied < len(places):
+            end = record.log_offset + record.size
+            # If nothing starts there, the rest of the segment is blank.
+            here, next_segment = await self.store.reader.records_at(
+                [end, end + -end % segment_bytes]
+            )
+            following = here or next_segment
+            if following is None or following.topic.startswith(_OWN_TOPIC_PREFIX):
+                break
+            if (index := index_of.get(following.prepared_offset, -1)) < copied:
+                break
+            copied, record = index + 1, following
+        return places[copied:]
