@@ -2,33 +2,70 @@
 
 from contextlib import AsyncExitStack
 
+from gantry_broker.admin.configuration import Configuration
+from gantry_broker.admin.connections import Connections
+from gantry_broker.admin.counters import Counters
+from gantry_broker.admin.entries import Entries
+from gantry_broker.admin.groups import GroupAdmin
+from gantry_broker.admin.progress import Progress
+from gantry_broker.admin.relays import Relays
+from gantry_broker.admin.resets import Resets
+from gantry_broker.admin.statistics import Statistics
+from gantry_broker.admin.topics import TopicAdmin
 from gantry_broker.core import Core
-from gantry_broker.topics import TopicConfig
+from gantry_broker.tasks import keep_running
 from gantry_protocol.codes import RequestCode
-from gantry_protocol.frames import Command, int_field, text_field
-from gantry_service import properties
-from gantry_transport import Connection, reply
+from gantry_protocol.frames import Command
+from gantry_store.store import Store
+from gantry_transport import Connection, Handler
+from gantry_transport.service import Outcome
+
+# Where these cannot be stored, as on a slave, they are refused even if they would change nothing.
+_CHANGES = (
+    RequestCode.UPDATE_AND_CREATE_TOPIC,
+    RequestCode.UPDATE_AND_CREATE_TOPIC_LIST,
+    RequestCode.DELETE_TOPIC_IN_BROKER,
+    RequestCode.UPDATE_AND_CREATE_SUBSCRIPTIONGROUP,
+    RequestCode.UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST,
+    RequestCode.DELETE_SUBSCRIPTIONGROUP,
+    RequestCode.INVOKE_BROKER_TO_RESET_OFFSET,
+    RequestCode.CLONE_GROUP_OFFSET,
+)
 
 
 async def install(core: Core, stack: AsyncExitStack) -> None:
-    async def create_topic(connection: Connection, request: Command) -> Command:
-        config = TopicConfig(
-            text_field(request, "topic"),
-            int_field(request, "readQueueNums"),
-            int_field(request, "writeQueueNums"),
-            int_field(request, "perm"),
+    settings, store, topics, groups = core.settings, core.store, core.topics, core.groups
+    offsets, consumers, traffic, acks = core.offsets, core.consumers, core.traffic, core.acks
+    name, address = settings.current.broker_name, core.endpoint.address
+    configuration = Configuration(settings, store)
+    await configuration.restore()
+    counters = Counters(store, topics, groups, traffic)
+    keep_running(stack, counters.keep_sampling)
+    served = core.service.handlers
+    for pull in (RequestCode.PULL_MESSAGE, RequestCode.LITE_PULL_MESSAGE):
+        served[pull] = counters.counting_pulls(served[pull])
+    for part in (
+        configuration,
+        TopicAdmin(store, topics, offsets, counters, acks, core.registration),
+        GroupAdmin(settings, groups, offsets, acks),
+        Progress(name, address, store, topics, groups, offsets, consumers, traffic, counters),
+        Resets(settings, store, topics, groups, offsets, consumers, traffic, acks),
+        Connections(consumers, core.producers),
+        Relays(name, store.reader, topics, groups, consumers),
+        Statistics(settings, store, consumers, counters, core.runtime_info),
+        Entries(store, consumers),
+    ):
+        core.serve(
+            {
+                code: _if_storable(store, handler) if code in _CHANGES else handler
+                for code, handler in part.handlers.items()
+            }
         )
-        await core.acks.durably(lambda: core.topics.put([config]))
-        await core.registration.announced()
-        return reply()
 
-    def report_settings(connection: Connection, request: Command) -> Command:
-        text = properties.dumps(core.settings.current.to_properties())
-        return reply({"version": str(core.settings.version)}, text.encode())
 
-    core.serve(
-        {
-            RequestCode.UPDATE_AND_CREATE_TOPIC: create_topic,
-            RequestCode.GET_BROKER_CONFIG: report_settings,
-        }
-    )
+def _if_storable(store: Store, handler: Handler) -> Handler:
+    def handle(connection: Connection, request: Command) -> Outcome:
+        store.check_room(urgent=True)
+        return handler(connection, request)
+
+    return handle

@@ -1,0 +1,144 @@
+"""Totals since the start, by topic, group and broker, under the names of Apache's statistics.
+
+Sends and pulls only add to numbers of their own. Those are gathered here when somebody asks, and
+every few seconds for the history.
+"""
+
+import asyncio
+import datetime
+import time
+
+from gantry_broker.admin.history import SAMPLE_SECONDS, Growth, History, Key
+from gantry_broker.admin.pacing import paced
+from gantry_broker.groups import Groups
+from gantry_broker.topics import Topics
+from gantry_broker.traffic import Traffic
+from gantry_protocol import names
+from gantry_protocol.frames import Command
+from gantry_store._entries import Queue
+from gantry_store.state import STATE_TOPIC
+from gantry_store.store import Store
+from gantry_transport import Connection, Handler
+from gantry_transport.service import Outcome
+
+TOPIC_PUT, GROUP_GET = "TOPIC_PUT_NUMS", "GROUP_GET_NUMS"
+_OF_TOPIC = (TOPIC_PUT, "TOPIC_PUT_SIZE")
+_OF_GROUP = (GROUP_GET, "GROUP_GET_SIZE", "SNDBCK_PUT_NUMS", "DLQ_PUT_NUMS")
+
+BROKER_PUT, BROKER_GET = ("BROKER_PUT_NUMS", ""), ("BROKER_GET_NUMS", "")
+USER_PUT = ("BROKER_PUT_NUMS_WITHOUT_SYSTEM_TOPIC", "")
+USER_GET = ("BROKER_GET_NUMS_WITHOUT_SYSTEM_TOPIC", "")
+BROKER_PUT_BYTES, PULLS = ("BROKER_PUT_SIZE", ""), ("BROKER_PULL_NUMS", "")
+
+
+def is_system(topics: Topics, name: str) -> bool:
+    return names.is_system_topic(name) or name in topics.built_in
+
+
+class Counters:
+    def __init__(self, store: Store, topics: Topics, groups: Groups, traffic: Traffic) -> None:
+        # A counter that is still zero is absent.
+        self.totals: dict[Key, int] = {}
+        # The users' messages in and out as of the last two midnights.
+        self.at_yesterday_morning = self.at_today_morning = (0, 0)
+        self._queues = store.queues
+        self._topics = topics
+        self._groups = groups
+        self._traffic = traffic.by_topic_and_group
+        self._history = History(time.monotonic())
+        self._today = datetime.date.today()
+        self._pulls = 0
+        # What each queue had counted when last seen. At first that is what recovery replayed.
+        self._seen: dict[str, dict[Queue, tuple[int, int]]] = {}
+        for queue in store.queues:
+            self._seen.setdefault(queue.topic, {})[queue] = queue.messages_in, queue.bytes_in
+        topics.on_change.append(self._topics_changed)
+        groups.table.on_change.append(self._groups_changed)
+
+    def counting_pulls(self, handler: Handler) -> Handler:
+        def handle(connection: Connection, request: Command) -> Outcome:
+            self._pulls += 1
+            return handler(connection, request)
+
+        return handle
+
+    def growth(self, key: Key, window: int) -> Growth:
+        """Return a counter's growth, as far as it has been counted."""
+        return self._history.growth(key, self.totals.get(key, 0), time.monotonic(), window)
+
+    def _add(self, key: Key, amount: int) -> None:
+        if amount:
+            self.totals[key] = self.totals.get(key, 0) + amount
+
+    def count_topic(self, topic: str) -> None:
+        seen = self._seen.pop(topic, {})
+        counts = {each: (each.messages_in, each.bytes_in) for each in self._queues.of_topic(topic)}
+        if counts:
+            self._seen[topic] = counts
+        if counts == seen or topic == STATE_TOPIC:
+            return
+        messages = size = 0
+        # A queue that has gone may have had messages since it was seen.
+        for queue in {**seen, **counts}:
+            messages_before, size_before = seen.get(queue, (0, 0))
+            messages += queue.messages_in - messages_before
+            size += queue.bytes_in - size_before
+        for name, amount in zip(_OF_TOPIC, (messages, size), strict=True):
+            self._add((name, topic), amount)
+        self._add(BROKER_PUT, messages)
+        self._add(BROKER_PUT_BYTES, size)
+        self._add(USER_PUT, 0 if is_system(self._topics, topic) else messages)
+
+    def count_group(self, topic: str, group: str) -> None:
+        if (traffic := self._traffic.get((topic, group))) is None:
+            return
+        subject = f"{topic}@{group}"
+        messages = traffic.messages_out - self.totals.get((GROUP_GET, subject), 0)
+        totals = traffic.messages_out, traffic.bytes_out, traffic.sent_back, traffic.dead_lettered
+        for name, total in zip(_OF_GROUP, totals, strict=True):
+            if total:
+                self.totals[name, subject] = total
+        self._add(BROKER_GET, messages)
+        self._add(USER_GET, 0 if is_system(self._topics, topic) else messages)
+
+    async def count_all(self) -> None:
+        async for topic in paced(list(self._queues.by_topic)):
+            self.count_topic(topic.decode())
+        async for pair in paced(list(self._traffic)):
+            self.count_group(*pair)
+        self._add(PULLS, self._pulls)
+        self._pulls = 0
+
+    async def keep_sampling(self) -> None:
+        while True:
+            await asyncio.sleep(SAMPLE_SECONDS)
+            await self.count_all()
+            self._history.record(time.monotonic(), self.totals)
+            self.begin_day(datetime.date.today())
+
+    def begin_day(self, today: datetime.date) -> None:
+        if today > self._today:
+            self._today, self.at_yesterday_morning = today, self.at_today_morning
+            self.at_today_morning = self.totals.get(USER_PUT, 0), self.totals.get(USER_GET, 0)
+
+    # What is deleted stays in the broker's totals, and its successor starts from zero.
+
+    def _topics_changed(self, changed: list[str]) -> None:
+        if gone := {name for name in changed if name not in self._topics.all}:
+            for topic in gone:
+                self.count_topic(topic)
+            self._drop([(name, topic) for topic in gone for name in _OF_TOPIC])
+            self._drop_traffic([pair for pair in self._traffic if pair[0] in gone])
+
+    def _groups_changed(self, changed: list[str]) -> None:
+        if gone := {name for name in changed if name not in self._groups.all}:
+            self._drop_traffic([pair for pair in self._traffic if pair[1] in gone])
+
+    def _drop_traffic(self, pairs: list[tuple[str, str]]) -> None:
+        for pair in pairs:
+            self.count_group(*pair)
+            del self._traffic[pair]
+        self._drop([(name, f"{topic}@{group}") for topic, group in pairs for name in _OF_GROUP])
+
+    def _drop(self, keys: list[Key]) -> None:
+        self._history.forget([key for key in keys if self.totals.pop(key, None) is not None])

@@ -1,0 +1,112 @@
+"""Creates, changes, shows and deletes groups, and forbids them topics."""
+
+import json
+import logging
+from dataclasses import replace
+
+from gantry_broker.acknowledgements import Acknowledgements
+from gantry_broker.admin import attributes
+from gantry_broker.admin.pacing import paced, paced_reply
+from gantry_broker.admin.topics import listed
+from gantry_broker.checks import invalid, json_body, legal_group, legal_topic
+from gantry_broker.groups import GroupConfig, Groups
+from gantry_broker.offsets import Offsets
+from gantry_broker.settings import LiveSettings
+from gantry_protocol.codes import RequestCode
+from gantry_protocol.frames import Command, bool_field, text_field
+from gantry_transport import Connection, Handler, json_reply, reply
+
+log = logging.getLogger(__name__)
+
+MAX_CONFIG_BYTES = 4096
+
+
+class GroupAdmin:
+    def __init__(
+        self, settings: LiveSettings, groups: Groups, offsets: Offsets, acks: Acknowledgements
+    ) -> None:
+        self._settings = settings
+        self._groups = groups
+        self._offsets = offsets
+        self._acks = acks
+
+    @property
+    def handlers(self) -> dict[int, Handler]:
+        return {
+            RequestCode.UPDATE_AND_CREATE_SUBSCRIPTIONGROUP: self._put_one,
+            RequestCode.UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST: self._put_list,
+            RequestCode.DELETE_SUBSCRIPTIONGROUP: self._delete,
+            RequestCode.GET_SUBSCRIPTIONGROUP_CONFIG: self._show_one,
+            RequestCode.GET_ALL_SUBSCRIPTIONGROUP_CONFIG: self._show_all,
+            RequestCode.UPDATE_AND_GET_GROUP_FORBIDDEN: self._forbid,
+        }
+
+    async def _put_one(self, connection: Connection, request: Command) -> Command:
+        return await self._put([_from_json(json_body(request))])
+
+    async def _put_list(self, connection: Connection, request: Command) -> Command:
+        rows = listed(request, "groupConfigList")
+        return await self._put([_from_json(row) async for row in paced(rows)])
+
+    async def _put(self, wanted: list[GroupConfig]) -> Command:
+        """Each of `wanted` has changes to its attributes in place of them."""
+        await self._acks.durably(lambda: self._groups.put(list(map(self._resolved, wanted))))
+        return reply()
+
+    def _resolved(self, wanted: GroupConfig) -> GroupConfig:
+        current = self._groups.all.get(wanted.name)
+        kept = current.json["attributes"] if current else {}
+        merged = attributes.changed(kept, wanted.json["attributes"], attributes.GROUP_ATTRIBUTES)
+        return replace(wanted, json={**wanted.json, "attributes": merged})
+
+    async def _delete(self, connection: Connection, request: Command) -> Command:
+        name = text_field(request, "groupName")
+        existed = name in self._groups.table.rows
+
+        def remove() -> None:
+            if bool_field(request, "cleanOffset"):
+                self._offsets.remove(group=name)
+            self._groups.delete(name)
+
+        await self._acks.durably(remove)
+        if existed:
+            log.info("Deleted group %s at the request of %s.", name, connection.peer)
+        return reply()
+
+    def _show_one(self, connection: Connection, request: Command) -> Command:
+        name = text_field(request, "group")
+        if name not in self._groups.all and self._settings.current.auto_create_subscription_group:
+            # What its first consumer would create. Merely looking creates nothing.
+            return json_reply(GroupConfig.default(legal_group(name)).json)
+        return json_reply(self._groups.require(name).json)
+
+    async def _show_all(self, connection: Connection, request: Command) -> Command:
+        groups = self._groups
+        return await paced_reply(
+            {
+                "dataVersion": groups.table.data_version,
+                "forbiddenTable": dict(groups.forbidden.rows),
+                "subscriptionGroupTable": {name: each.json for name, each in groups.all.items()},
+            }
+        )
+
+    async def _forbid(self, connection: Connection, request: Command) -> Command:
+        group = legal_group(text_field(request, "group"))
+        topic = legal_topic(text_field(request, "topic"))
+        if "readable" in request.fields:
+            wanted = bool_field(request, "readable")
+            await self._acks.durably(lambda: self._groups.set_readable(group, topic, wanted))
+        readable = self._groups.may_read(group, topic)
+        return json_reply({"group": group, "readable": readable, "topic": topic})
+
+
+def _from_json(row: dict[str, object]) -> GroupConfig:
+    config = GroupConfig.from_json(row)
+    # Members that Gantry does not know are stored as they came, so they must be plain and small.
+    try:
+        size = len(json.dumps(row, allow_nan=False))
+    except (TypeError, ValueError):
+        raise invalid("A group's configuration must be standard JSON.") from None
+    if size > MAX_CONFIG_BYTES:
+        raise invalid(f"A group's configuration has at most {MAX_CONFIG_BYTES:,} bytes.")
+    return config

@@ -1,0 +1,61 @@
+"""Long work in short turns, so that a report on 10,000 queues does not hold up sends."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterable, Iterator
+from typing import Any, TypeVar
+
+from gantry_protocol import fastjson
+from gantry_protocol.frames import Command
+from gantry_transport import reply
+
+_T = TypeVar("_T")
+
+TURN_SECONDS = 0.002
+
+
+class _Turn:
+    """One for the whole process, so that nested and successive loops share their time."""
+
+    ends_at = 0.0
+
+
+async def paced(items: Iterable[_T]) -> AsyncIterator[_T]:
+    """Yield items, letting the loop run in between. Anything else may change meanwhile."""
+    for item in items:
+        if time.perf_counter() > _Turn.ends_at:
+            await asyncio.sleep(0)
+            _Turn.ends_at = time.perf_counter() + TURN_SECONDS
+        yield item
+
+
+async def paced_reply(value: Any) -> Command:
+    """Do as `json_reply` does, for a large value that nothing else changes."""
+    return reply(body=b"".join([piece async for piece in paced(_pieces(value))]))
+
+
+def _pieces(value: Any) -> Iterator[bytes]:
+    if isinstance(value, dict) and value:
+        for position, (key, item) in enumerate(value.items()):
+            yield (b"," if position else b"{") + fastjson.dumps(key) + b":"
+            yield from _item_pieces(item)
+        yield b"}"
+    elif isinstance(value, list) and value:
+        for position, item in enumerate(value):
+            yield b"," if position else b"["
+            yield from _item_pieces(item)
+        yield b"]"
+    else:
+        yield fastjson.dumps(value)
+
+
+def _item_pieces(item: Any) -> Iterable[bytes]:
+    return [fastjson.dumps(item, bare_integer_keys=True)] if _is_small(item) else _pieces(item)
+
+
+def _is_small(item: Any) -> bool:
+    if isinstance(item, dict | list):
+        return len(item) <= 16 and all(
+            map(_is_small, item.values() if isinstance(item, dict) else item)
+        )
+    return True

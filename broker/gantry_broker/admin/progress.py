@@ -1,0 +1,157 @@
+"""Where queues end and how far groups have come, and which groups read which topics."""
+
+from typing import Any
+
+from gantry_broker.admin.counters import GROUP_GET, TOPIC_PUT, Counters
+from gantry_broker.admin.history import MINUTE
+from gantry_broker.admin.pacing import paced, paced_reply
+from gantry_broker.consumers import Consumers
+from gantry_broker.groups import Groups
+from gantry_broker.offsets import Offsets
+from gantry_broker.topics import TopicConfig, Topics
+from gantry_broker.traffic import Traffic
+from gantry_protocol.codes import RequestCode
+from gantry_protocol.fastjson import MessageQueue
+from gantry_protocol.frames import Command, bool_field, text_field
+from gantry_store.store import Store
+from gantry_transport import Connection, Handler, json_reply
+
+
+class Progress:
+    def __init__(
+        self,
+        broker_name: str,
+        address: str,
+        store: Store,
+        topics: Topics,
+        groups: Groups,
+        offsets: Offsets,
+        consumers: Consumers,
+        traffic: Traffic,
+        counters: Counters,
+    ) -> None:
+        self._broker_name = broker_name
+        self._address = address
+        self._queues = store.queues
+        self._reader = store.reader
+        self._topics = topics
+        self._groups = groups
+        self._offsets = offsets
+        self._consumers = consumers
+        self._traffic = traffic
+        self._counters = counters
+
+    @property
+    def handlers(self) -> dict[int, Handler]:
+        return {
+            RequestCode.GET_TOPIC_STATS_INFO: self._of_topic,
+            RequestCode.GET_CONSUME_STATS: self._of_group,
+            RequestCode.GET_BROKER_CONSUME_STATS: self._of_all_groups,
+            RequestCode.GET_ALL_CONSUMER_OFFSET: self._all_offsets,
+            RequestCode.QUERY_TOPIC_CONSUME_BY_WHO: self._groups_of_topic,
+            RequestCode.QUERY_TOPICS_BY_CONSUMER: self._topics_of_group,
+        }
+
+    async def _of_topic(self, connection: Connection, request: Command) -> Command:
+        topic = self._topics.require(text_field(request, "topic"))
+        table = {}
+        async for queue_id in paced(range(topic.queues)):
+            first = end = 0
+            time = None
+            if (queue := self._queues.get(topic.name, queue_id)) is not None:
+                first, end = queue.first, self._reader.max_offset(queue)
+                time = await self._reader.timestamp(queue, end - 1)
+            table[MessageQueue(topic.name, self._broker_name, queue_id)] = {
+                # Apache's way of telling "never had one" from "it has expired".
+                "lastUpdateTimestamp": time or (-1 if end else 0),
+                "maxOffset": end,
+                "minOffset": first,
+            }
+        self._counters.count_topic(topic.name)
+        rate = self._counters.growth((TOPIC_PUT, topic.name), MINUTE).per_second
+        return await paced_reply({"offsetTable": table, "topicPutTps": rate})
+
+    async def _of_group(self, connection: Connection, request: Command) -> Command:
+        group = text_field(request, "consumerGroup")
+        if not (names := [each for each in request.fields.get("topicList", "").split(";") if each]):
+            topic = request.fields.get("topic", "").strip()
+            names = self._still_wanted(group, [topic] if topic else self._topics_read_by(group))
+        return await paced_reply(await self._stats(group, self._existing(names)))
+
+    async def _of_all_groups(self, connection: Connection, request: Command) -> Command:
+        only_ordered = bool_field(request, "isOrder")
+        read_by: dict[str, list[str]] = {group: [] for group in self._groups.all}
+        async for topic, group in paced(self._offsets.pairs()):
+            read_by.get(group, []).append(topic)
+        listing, behind, in_flight = [], 0, 0
+        async for group, names in paced(read_by.items()):
+            by_topic = [
+                await self._stats(group, [topic])
+                for topic in self._existing(self._still_wanted(group, names))
+                if topic.ordered or not only_ordered
+            ]
+            for row in (row for stats in by_topic for row in stats["offsetTable"].values()):
+                behind += row["brokerOffset"] - row["consumerOffset"]
+                in_flight += row["pullOffset"] - row["consumerOffset"]
+            listing.append({group: by_topic})
+        return await paced_reply(
+            {
+                "brokerAddr": self._address,
+                "consumeStatsList": listing,
+                "totalDiff": behind,
+                "totalInflightDiff": in_flight,
+            }
+        )
+
+    def _topics_read_by(self, group: str) -> list[str]:
+        return [topic for topic, each in self._offsets.pairs() if each == group]
+
+    def _still_wanted(self, group: str, names: list[str]) -> list[str]:
+        """A running group's lag leaves out the topics that it no longer subscribes to."""
+        subscribed = self._consumers.subscriptions(group)
+        return [name for name in names if name in subscribed or not subscribed]
+
+    def _existing(self, names: list[str]) -> list[TopicConfig]:
+        return [self._topics.all[name] for name in dict.fromkeys(names) if name in self._topics.all]
+
+    async def _stats(self, group: str, topics: list[TopicConfig]) -> dict[str, Any]:
+        table, rate = {}, 0.0
+        for topic in topics:
+            async for queue_id in paced(range(topic.read_queues)):
+                place = MessageQueue(topic.name, self._broker_name, queue_id)
+                table[place] = await self._position(topic.name, group, queue_id)
+            self._counters.count_group(topic.name, group)
+            rate += self._counters.growth((GROUP_GET, f"{topic.name}@{group}"), MINUTE).per_second
+        return {"consumeTps": rate, "offsetTable": table}
+
+    async def _position(self, topic: str, group: str, queue_id: int) -> dict[str, int]:
+        queue = self._queues.get(topic, queue_id)
+        end = self._reader.max_offset(queue) if queue else 0
+        done = max(self._offsets.get(topic, group, queue_id) or 0, 0)
+        traffic = self._traffic.by_topic_and_group.get((topic, group))
+        pulled = min(traffic.pulled_to.get(queue_id, 0), end) if traffic else 0
+        time = await self._reader.timestamp(queue, done - 1) if queue else None
+        return {
+            "brokerOffset": end,
+            "consumerOffset": done,
+            "lastTimestamp": time or 0,
+            "pullOffset": max(done, pulled),
+        }
+
+    async def _all_offsets(self, connection: Connection, request: Command) -> Command:
+        offsets, version = self._offsets, self._offsets.table.data_version
+        table = {"@".join(pair): offsets.of(*pair) async for pair in paced(offsets.pairs())}
+        return await paced_reply({"dataVersion": version, "offsetTable": table})
+
+    def _groups_of_topic(self, connection: Connection, request: Command) -> Command:
+        topic = text_field(request, "topic")
+        groups = {group for each, group in self._offsets.pairs() if each == topic} | {
+            group
+            for group, members in self._consumers.groups.items()
+            if any(topic in member.subscriptions for member in members.values())
+        }
+        return json_reply({"groupList": sorted(groups)})
+
+    def _topics_of_group(self, connection: Connection, request: Command) -> Command:
+        topics = sorted(self._topics_read_by(text_field(request, "group")))
+        return json_reply({"brokerAddr": self._address, "topicList": topics})
