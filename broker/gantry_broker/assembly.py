@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 
 from gantry_broker.acknowledgements import Acknowledgements
@@ -33,15 +34,26 @@ from gantry_broker.topics import Topics, topic_table
 from gantry_broker.traffic import Traffic
 from gantry_store.errors import StoreUnavailable
 from gantry_store.state import State
+from gantry_store.store import Store
 from gantry_transport import Server, Service
 
 DRAIN_SECONDS = 10
 
+_Reopen = Callable[[Callable[[], None]], None]
 
-async def assemble(settings: LiveSettings, endpoint: Endpoint, stack: AsyncExitStack) -> Core:
-    core = await _build_core(settings, endpoint, stack)
+
+async def assemble(
+    settings: LiveSettings, endpoint: Endpoint, reopen: _Reopen, stack: AsyncExitStack
+) -> Core:
+    current = settings.current
+    store = await storage.open_store(current)
+    stack.push_async_callback(store.close)
+    store.appender.store_host = endpoint.packed
+    replica = await replication.claim_role(store, current.broker_role, current.broker_id, stack)
+    core = await _build_core(settings, endpoint, store, reopen, stack)
     sending, deliveries = _serve_clients(core, stack)
-    for subject in (replication, deferred, storage, admin):
+    await replication.install(core, replica, stack)
+    for subject in (deferred, storage, admin):
         await subject.install(core, stack)
     stack.push_async_callback(_drain, core, sending, deliveries)
     await endpoint.listen(core.server)
@@ -50,13 +62,10 @@ async def assemble(settings: LiveSettings, endpoint: Endpoint, stack: AsyncExitS
     return core
 
 
-async def _build_core(settings: LiveSettings, endpoint: Endpoint, stack: AsyncExitStack) -> Core:
-    store = await storage.open_store(settings.current)
-    stack.push_async_callback(store.close)
-    store.appender.store_host = endpoint.packed
+async def _build_core(
+    settings: LiveSettings, endpoint: Endpoint, store: Store, reopen: _Reopen, stack: AsyncExitStack
+) -> Core:
     is_master = settings.current.broker_id == 0
-    if not is_master:
-        store.refuse_appends("this broker is a slave. Send to the master of its group.")
     for_topics, for_groups = topic_table(), group_tables()
     for_offsets, for_leases = offset_tables(), lease_table()
     state = State(store, [for_topics, *for_groups, *for_offsets, for_leases, *deferred.tables()])
@@ -66,7 +75,6 @@ async def _build_core(settings: LiveSettings, endpoint: Endpoint, stack: AsyncEx
     topics = Topics(settings, store, state, for_topics)
     groups = Groups(settings, store, state, for_groups)
     offsets = Offsets(store, state, for_offsets)
-    stack.callback(offsets.close)
     service = Service()
     return Core(
         settings=settings,
@@ -87,6 +95,7 @@ async def _build_core(settings: LiveSettings, endpoint: Endpoint, stack: AsyncEx
         traffic=Traffic(),
         registration=Registration(settings, endpoint, topics),
         is_master=is_master,
+        reopen=reopen,
         before_expiry=[lambda log_offset: state.restate()],
     )
 
@@ -127,3 +136,6 @@ async def _drain(core: Core, sending: Sending, deliveries: Deliveries) -> None:
     # It is the broker that leaves, so its clients keep their leases.
     core.service.on_close.clear()
     await core.server.close()
+    # While the slaves are still connected.
+    core.offsets.close()
+    core.store.log.commit()

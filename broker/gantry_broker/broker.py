@@ -1,12 +1,14 @@
 """A broker's life from start to stop."""
 
+import asyncio
 import gc
 import logging
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import Self
 
 from gantry_broker.assembly import assemble
-from gantry_broker.endpoint import find_endpoint
+from gantry_broker.endpoint import Endpoint, find_endpoint
 from gantry_broker.settings import BrokerSettings, LiveSettings
 from gantry_service.errors import StartupError
 from gantry_store.errors import CannotOpen, StoreUnavailable
@@ -14,40 +16,77 @@ from gantry_transport import ListenError
 
 log = logging.getLogger(__name__)
 
+REOPEN_RETRY_SECONDS = 2
+
 
 class Broker:
     """Serves from entering, which raises StartupError if it cannot, until it is left."""
 
     def __init__(self, settings: BrokerSettings) -> None:
         self.address = ""
-        self._settings = settings
+        self._settings = LiveSettings(settings)
+        self._endpoint: Endpoint
         self._stack = AsyncExitStack()
+        self._lock = asyncio.Lock()
+        self._reopening: set[asyncio.Task[None]] = set()
+        self._has_ended = False
 
     async def __aenter__(self) -> Self:
-        endpoint = await find_endpoint(self._settings)
-        in_effect = self._settings.model_copy(
+        self._endpoint = endpoint = await find_endpoint(self._settings.current)
+        self._settings.current = settings = self._settings.current.model_copy(
             update={
                 "listen_port": endpoint.port,
                 "bind_address": endpoint.bind_host,
                 "broker_ip1": endpoint.host,
             }
         )
-        async with AsyncExitStack() as stack:
-            try:
-                await assemble(LiveSettings(in_effect), endpoint, stack)
-            except (CannotOpen, ListenError, StoreUnavailable) as error:
-                raise StartupError(str(error)) from error
-            self._stack = stack.pop_all()
+        try:
+            async with self._lock:
+                await self._open()
+        except BaseException:
+            self._has_ended = True
+            raise
         self.address = endpoint.address
         # What exists by now stays, so the collector need not pause to look at it again.
         gc.freeze()
         log.info(
-            "Broker %s is ready at %s, with its store in %s",
-            in_effect.broker_name,
+            "Broker %s is ready at %s as %s, with its store in %s",
+            settings.broker_name,
             self.address,
-            in_effect.store_path_root_dir,
+            settings.broker_role,
+            settings.store_path_root_dir,
         )
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await self._stack.aclose()
+        self._has_ended = True
+        async with self._lock:
+            await self._stack.aclose()
+        await asyncio.gather(*self._reopening)
+
+    async def _open(self) -> None:
+        self._settings.on_change.clear()
+        async with AsyncExitStack() as stack:
+            try:
+                await assemble(self._settings, self._endpoint, self._request_reopen, stack)
+            except (CannotOpen, ListenError, StoreUnavailable) as error:
+                raise StartupError(str(error)) from error
+            self._stack = stack.pop_all()
+
+    def _request_reopen(self, change: Callable[[], None]) -> None:
+        task = asyncio.create_task(self._reopen(change))
+        self._reopening.add(task)
+        task.add_done_callback(self._reopening.discard)
+
+    async def _reopen(self, change: Callable[[], None]) -> None:
+        async with self._lock:
+            await self._stack.aclose()
+            gc.unfreeze()
+            while not self._has_ended:
+                try:
+                    await asyncio.to_thread(change)
+                    await self._open()
+                    return
+                except (OSError, CannotOpen, StartupError) as error:
+                    log.error("The store could not be reopened; trying again: %s", error)
+                    await asyncio.sleep(REOPEN_RETRY_SECONDS)

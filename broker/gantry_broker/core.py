@@ -42,9 +42,14 @@ class Core:
     registration: Registration
     # A slave appends nothing of its own: no sends, no state, no deliveries.
     is_master: bool
+    # Stops serving, runs a blocking change on the closed store, and starts again.
+    reopen: Callable[[Callable[[], None]], None]
     # Each is awaited before a master deletes its log up to an offset, to append again what must
     # outlive that. If one raises, nothing is deleted.
     before_expiry: list[Callable[[int], Awaitable[None]]] = field(default_factory=list)
+    # Each reads a size of bytes at a log offset from a connected replica, unchecked, or gives None.
+    replica_reads: list[Callable[[int, int], Awaitable[bytes | None]]] = field(default_factory=list)
+    on_replica_connected: list[Callable[[], None]] = field(default_factory=list)
     # Each gives entries for the runtime information.
     runtime_info: list[Callable[[], Mapping[str, object]]] = field(default_factory=list)
 

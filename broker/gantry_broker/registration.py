@@ -40,9 +40,9 @@ class _NameServer:
 
 class Registration:
     def __init__(self, settings: LiveSettings, endpoint: Endpoint, topics: Topics) -> None:
-        # Where the master of this broker's group listens for slaves, as last heard.
-        self.master_link_address: str | None = None
-        self.link_port = endpoint.port + 1
+        # Where the master of this broker's group serves clients and slaves, as last heard.
+        self.master_addresses: tuple[str, str] | None = None
+        self.link_port = settings.current.ha_listen_port or endpoint.port + 1
         self._settings = settings
         self._endpoint = endpoint
         self._topics = topics
@@ -126,7 +126,9 @@ class Registration:
         if response.code:
             raise RequestError(response.code, f"it answered {response.code}: {response.remark}")
         server.told_over = connection
-        self.master_link_address = response.fields.get("haServerAddr") or self.master_link_address
+        master, link = response.fields.get("masterAddr"), response.fields.get("haServerAddr")
+        if master and link:
+            self.master_addresses = master, link
 
     def _identity(self) -> dict[str, object]:
         settings = self._settings.current

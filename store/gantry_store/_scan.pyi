@@ -1,5 +1,5 @@
 def intact_prefix(
-    data: bytes | memoryview, log_offset: int, checksummed_from: int
+    data: bytes | bytearray | memoryview, log_offset: int, checksummed_from: int
 ) -> tuple[int, int]:
     """Return the bytes of intact records that `data` starts with, and the last one's store time.
 

@@ -129,6 +129,10 @@ class Directory:
     def mark_running(self) -> None:
         """Must be durable before the first append."""
         self.save_format()
+        self.mark_crashed()
+
+    def mark_crashed(self) -> None:
+        """Make the next start recover as after a kill, as it must once the files were changed."""
         if self.last_stop() is not LastStop.OUR_CRASH:
             self._disk.replace_file(self._abort, _OUR_MARK)
 

@@ -6,7 +6,7 @@ its checksum.
 
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Generator
 from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
@@ -64,7 +64,7 @@ def scan(
     *,
     checksummed_from: int = NEVER,
     chunk_bytes: int = CHUNK_BYTES,
-) -> Iterator[Stretch]:
+) -> Generator[Stretch, None, None]:
     """Yield stretches that cover a segment from log offset `start` up to `stop`.
 
     Both must lie on record boundaries or outside the segment.

@@ -87,6 +87,10 @@ class State:
         await self.catch_up()
         store.upkeep.on_checkpoint.append(self._save)
 
+    @property
+    def is_behind(self) -> bool:
+        return self._cursor < self._store.queues.ensure(STATE_TOPIC, 0).count
+
     async def catch_up(self) -> None:
         """Apply the changes that were written to the log by other means than `update`."""
         store = self._store
@@ -157,6 +161,21 @@ class State:
                 self._dirty.add(table.file)
 
     # Snapshots
+
+    async def adopt_file(self, file: str, content: bytes) -> None:
+        """Keep a state file of Apache's master as it is, and serve the tables that it holds."""
+        store, tables = self._store, self._files.get(file, [])
+        document = self._parse(content, tables) if tables else {}
+        await store.upkeep.worker.run(
+            store.parts.disk.replace_file, store.config.root / file, content
+        )
+        for table in tables:
+            rows = dict.fromkeys(table.rows) | document.get(table.name, {})
+            changed = {key: row for key, row in rows.items() if row != table.rows.get(key)}
+            if changed:
+                table.apply(changed, table.version + 1, now_ms())
+            if table not in self.imported:
+                self.imported.append(table)
 
     def _load_snapshot(self, file: str) -> None:
         store, newest = self._store, self._store.config.root / file

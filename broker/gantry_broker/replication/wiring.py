@@ -1,9 +1,112 @@
 """Gives the broker its role."""
 
+import asyncio
+import logging
 from contextlib import AsyncExitStack
 
 from gantry_broker.core import Core
+from gantry_broker.replication import link
+from gantry_broker.replication.master import Master
+from gantry_broker.replication.replica_file import ReplicaFile, new_id
+from gantry_broker.replication.slave import Slave
+from gantry_broker.tasks import keep_running
+from gantry_service.errors import StartupError
+from gantry_store.state import State
+from gantry_store.store import Store
+from gantry_transport import ListenError, Server
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 1
 
 
-async def install(core: Core, stack: AsyncExitStack) -> None:
-    pass
+async def claim_role(store: Store, role: str, broker_id: int, stack: AsyncExitStack) -> ReplicaFile:
+    """Run before anything is appended: a master begins its epoch, and a slave refuses appends."""
+    file = ReplicaFile(store, broker_id)
+    stack.callback(file.close)
+    if role == "SLAVE":
+        store.refuse_appends("this broker is a slave. Send to the master of its group.")
+        return file
+    replica = file.current
+    if replica.lacks:
+        raise StartupError(
+            f"This store cannot take over from Apache's master: it lacks {replica.lacks}. Run it "
+            "as that master's slave until its log says that it can take over."
+        )
+    is_synchronous = role == "SYNC_MASTER"
+    history = file.history.with_new_epoch(
+        new_id(), replica.incarnation, is_synchronous=is_synchronous
+    )
+    # A promoted slave starts alone: it does not know how far the others had come.
+    goes_on = (
+        is_synchronous and bool(replica.epochs) and replica.epochs[-1].leader == replica.incarnation
+    )
+    changes = {"epochs": history.epochs, "in_sync": replica.in_sync if goes_on else ()}
+
+    async def begin_epoch() -> bool:
+        try:
+            await file.save(**changes)
+        except OSError as error:
+            store.refuse_appends(f"the broker cannot record its epoch ({error}). Free some space.")
+            return False
+        store.refuse_appends(None)
+        return True
+
+    async def keep_trying() -> None:
+        while not await begin_epoch():  # noqa: ASYNC110 - nothing announces free space.
+            await asyncio.sleep(RETRY_SECONDS)
+
+    if not await begin_epoch():
+        log.error("Only reads are served until %s can be written.", store.config.own_path)
+        keep_running(stack, keep_trying)
+    return file
+
+
+async def install(core: Core, file: ReplicaFile, stack: AsyncExitStack) -> None:
+    role = await _lead(core, file, stack) if core.is_master else _follow(core, file, stack)
+    core.replica_reads.append(role.read_replica)
+    core.runtime_info.append(role.runtime_info)
+
+
+def _announce_replica(core: Core) -> None:
+    for listener in core.on_replica_connected:
+        listener()
+
+
+async def _lead(core: Core, file: ReplicaFile, stack: AsyncExitStack) -> Master:
+    master = Master(core.settings.current, core.store, file, core.acks)
+    server = Server(master.service, idle_seconds=link.SILENCE_SECONDS)
+    try:
+        await server.listen(core.endpoint.bind_host, core.registration.link_port)
+    except ListenError as error:
+        raise ListenError(f"{error} A master also needs haListenPort, one above its own.") from None
+    stack.push_async_callback(server.close)
+    stack.callback(master.close)
+    copied_from_the_middle = asyncio.Event()
+
+    def on_follow(log_offset: int) -> None:
+        if log_offset == core.store.start > 0:
+            copied_from_the_middle.set()
+        _announce_replica(core)
+
+    master.on_follow.append(on_follow)
+    keep_running(stack, lambda: _restate_when(copied_from_the_middle, core.state))
+    keep_running(stack, master.keep_reviewing)
+    keep_running(stack, master.keep_sending_heartbeats)
+    return master
+
+
+async def _restate_when(wanted: asyncio.Event, state: State) -> None:
+    # Retention leaves the whole state in the log, but deleting old files by hand does not.
+    while await wanted.wait():
+        await state.restate()
+        wanted.clear()
+
+
+def _follow(core: Core, file: ReplicaFile, stack: AsyncExitStack) -> Slave:
+    slave = Slave(
+        core.settings.current, core.store, core.state, file, core.registration, core.reopen
+    )
+    slave.on_following.append(lambda: _announce_replica(core))
+    keep_running(stack, slave.keep_following)
+    return slave

@@ -1,0 +1,210 @@
+"""Follows Apache's broker over its own link, so that a live cluster can move to Gantry.
+
+The slave writes its log's end as an i64. The master answers with pieces: i64 offset, i32 size and
+raw log, cut anywhere. State travels apart, by ordinary requests, and is kept in Apache's files.
+"""
+
+import asyncio
+import functools
+import logging
+import struct
+from collections.abc import Callable
+
+from gantry_broker.replication import copying
+from gantry_broker.replication.copying import BLANK_MAGIC, CannotFollow, Reopening
+from gantry_broker.replication.replica_file import ReplicaFile
+from gantry_protocol import fastjson
+from gantry_protocol.addresses import split_address
+from gantry_protocol.codes import RequestCode, ResponseCode
+from gantry_protocol.errors import MalformedData, RequestError
+from gantry_protocol.frames import Command
+from gantry_service import properties
+from gantry_store import scanner
+from gantry_store._scan import intact_prefix
+from gantry_store.errors import NoRoom
+from gantry_store.state import State
+from gantry_store.store import Store
+from gantry_transport import ConnectionLost, ConnectionPool
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.5
+CALL_SECONDS = 10
+SILENCE_SECONDS = 20
+MAX_PIECE_BYTES = 16 * 1024 * 1024
+_PIECE_HEAD = struct.Struct(">qi")
+_RECORD_HEAD = struct.Struct(">iI20xq")  # Size, magic, log offset.
+# Progress comes first: whatever it has passed is then in the log that is copied after it.
+_STATE_FILES = {
+    RequestCode.GET_TIMER_CHECK_POINT: "config/timercheck",
+    RequestCode.GET_ALL_DELAY_OFFSET: "config/delayOffset.json",
+    RequestCode.GET_ALL_CONSUMER_OFFSET: "config/consumerOffset.json",
+    RequestCode.GET_ALL_SUBSCRIPTIONGROUP_CONFIG: "config/subscriptionGroup.json",
+    RequestCode.GET_ALL_TOPIC_CONFIG: "config/topics.json",
+}
+_NOTHING_YET = "the master's log, offsets and timers"
+
+
+class ClassicFollower:
+    def __init__(
+        self,
+        store: Store,
+        state: State,
+        file: ReplicaFile,
+        pool: ConnectionPool,
+        master_address: str,
+        reopen: Callable[[Callable[[], None]], None],
+    ) -> None:
+        self.master_confirmed = 0
+        self._store = store
+        self._state = state
+        self._file = file
+        self._pool = pool
+        self._master_address = master_address
+        self._reopen = reopen
+        self._saved_files: dict[str, bytes] = {}
+
+    async def follow(self, address: str, on_following: Callable[[], None]) -> None:
+        """Copy the master's log and state until the link ends, and raise what ended it."""
+        store = self._store
+        first_report = await self._prepare()
+        async with asyncio.timeout(CALL_SECONDS):
+            reader, writer = await asyncio.open_connection(*split_address(address))
+
+        def report() -> None:
+            writer.write(max(store.log.written, first_report).to_bytes(8))
+
+        writer.write(first_report.to_bytes(8))
+        store.log.set_replicated(None)
+        store.log.on_advance.append(report)
+        on_following()
+        tasks = [
+            asyncio.create_task(self._copy_log(reader, bytes(first_report - store.end))),
+            asyncio.create_task(self._copy_state(report)),
+        ]
+        try:
+            for ended in asyncio.as_completed(tasks):
+                await ended
+        finally:
+            store.log.on_advance = [each for each in store.log.on_advance if each is not report]
+            writer.close()
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def read_master(self, log_offset: int, size: int) -> bytes | None:
+        return None  # This link cannot ask for a range.
+
+    async def _ask(self, code: int) -> Command:
+        response = await self._pool.call(self._master_address, Command(code), CALL_SECONDS)
+        if response.code:
+            raise RequestError(response.code, f"It refused request {code}: {response.remark}")
+        return response
+
+    async def _master_range(self) -> tuple[int, int]:
+        figures = fastjson.loads((await self._ask(RequestCode.GET_BROKER_RUNTIME_INFO)).body)
+        try:
+            table = figures["table"]
+            return max(int(table["commitLogMinOffset"]), 0), int(table["commitLogMaxOffset"])
+        except (KeyError, TypeError, ValueError):
+            raise MalformedData("The master does not say where its log starts and ends.") from None
+
+    async def _prepare(self) -> int:
+        """Check that this store can follow, and return the offset to ask for."""
+        store = self._store
+        settings = properties.loads((await self._ask(RequestCode.GET_BROKER_CONFIG)).body)
+        if "true" in (settings.get("enableControllerMode"), settings.get("enableDLegerCommitLog")):
+            raise CannotFollow(
+                "the master is in controller or DLedger mode, which has another link."
+            )
+        copying.check_segment_size(store, int(settings.get("mappedFileSizeCommitLog", 0)))
+        start, end = await self._master_range()
+        if store.start == store.end != start:
+            self._reopen(functools.partial(copying.start_anew, store.config, start, keep_log=False))
+            raise Reopening
+        if self._file.current.epochs and store.start < store.end:
+            raise CannotFollow(
+                "this log was written by Gantry. Start this slave with an empty store."
+            )
+        if not store.start <= start <= store.end <= end:
+            await self._file.save(lacks="segments that the master retains")
+            raise CannotFollow(
+                f"the master's log runs from {start} to {end}, and this one from {store.start} to "
+                f"{store.end}. Start this slave with an empty store."
+            )
+        is_new = store.start == store.end
+        await self._file.save(epochs=(), lacks=_NOTHING_YET if is_new else self._file.current.lacks)
+        await copying.expect_bare_records_before(store, scanner.NEVER)
+        # Asked for 0, Apache starts at its newest file. A log's first byte is 0, so ask for 1.
+        return 1 if store.end == 0 < end else store.end
+
+    async def _copy_log(self, reader: asyncio.StreamReader, known: bytes) -> None:
+        store, unplaced = self._store, bytearray(known)
+        while True:
+            try:
+                async with asyncio.timeout(SILENCE_SECONDS):
+                    offset, size = _PIECE_HEAD.unpack(await reader.readexactly(_PIECE_HEAD.size))
+                    if offset != store.end + len(unplaced) or not 0 <= size <= MAX_PIECE_BYTES:
+                        raise MalformedData(f"The master sent {size} bytes at offset {offset}.")
+                    unplaced += await reader.readexactly(size)
+            except (asyncio.IncompleteReadError, TimeoutError):
+                raise ConnectionLost("The master closed the link, or fell silent.") from None
+            while (piece := self._next_piece(unplaced))[0]:
+                try:
+                    store.append_copy(bytes(unplaced[: piece[0]]), records=piece[1])
+                    del unplaced[: piece[0]]
+                except NoRoom as no_room:
+                    await no_room.wait()
+
+    def _next_piece(self, data: bytearray) -> tuple[int, bool]:
+        """Return how many bytes can go into the log now, and whether they are intact records."""
+        end, segment_bytes = self._store.end, self._store.config.segment_bytes
+        left = segment_bytes - end % segment_bytes
+        if size := intact_prefix(memoryview(data)[:left], end, scanner.NEVER)[0]:
+            return size, True
+        if len(data) < min(left, _RECORD_HEAD.size):
+            return 0, False
+        size, magic, own_offset = _RECORD_HEAD.unpack(data[: _RECORD_HEAD.size].ljust(36, b"\0"))
+        if (magic, size) == (BLANK_MAGIC, left):
+            return (left if len(data) >= left else 0), False
+        if own_offset == end and len(data) < size <= min(left, MAX_PIECE_BYTES):
+            return 0, False
+        # Damage on the master. Go on at the next place that could start a record.
+        found = data.find(b"\xda\xa3\x20", 5, left)
+        size = found - 4 if found >= 0 else left if len(data) >= left else len(data) - 8
+        log.error("The master's log is damaged: passing over %d bytes at offset %d.", size, end)
+        return size, False
+
+    async def _copy_state(self, report: Callable[[], None]) -> None:
+        store = self._store
+        while True:
+            report()
+            files = {name: await self._state_file(code) for code, name in _STATE_FILES.items()}
+            _, self.master_confirmed = await self._master_range()
+            try:
+                async with asyncio.timeout(CALL_SECONDS):
+                    await store.log.until_flushed(self.master_confirmed)
+            except TimeoutError:
+                await self._file.save(lacks="the end of the master's log")
+                continue
+            for name, content in files.items():
+                if content and content != self._saved_files.get(name):
+                    await self._state.adopt_file(name, content)
+                    self._saved_files[name] = content
+            if self._file.current.lacks:
+                await self._file.save(lacks="")
+                log.info("This slave holds all of Apache's log and state, and can take over.")
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def _state_file(self, code: int) -> bytes:
+        try:
+            return (await self._ask(code)).body
+        except RequestError as error:
+            # Apache 4.9 has no timers, and 5.x can have them switched off.
+            has_none = error.code in (
+                ResponseCode.REQUEST_CODE_NOT_SUPPORTED,
+                ResponseCode.SYSTEM_ERROR,
+            )
+            if code == RequestCode.GET_TIMER_CHECK_POINT and has_none:
+                return b""
+            raise

@@ -1,0 +1,81 @@
+"""What a slave does to its own store, whichever link it follows."""
+
+import struct
+from collections.abc import Iterator
+
+from gantry_store import cutting, scanner
+from gantry_store.config import StoreConfig
+from gantry_store.directory import Directory
+from gantry_store.disk import Disk
+from gantry_store.segments import Segments
+from gantry_store.store import Store
+
+FILLER_BYTES = 1024 * 1024
+BLANK_MAGIC = 0xCBD43194
+
+
+class CannotFollow(Exception):
+    """The slave keeps its log as it is. The message says why, and what to do."""
+
+
+class Reopening(Exception):
+    """The broker is about to close its store in order to change it."""
+
+
+def filler(size: int, *, blank: bool) -> Iterator[bytes]:
+    """Yield the bytes of a hole or of a segment's blank end."""
+    head = struct.pack(">iI", size, BLANK_MAGIC) if blank else b""
+    for start in range(0, size, FILLER_BYTES):
+        yield (b"" if start else head).ljust(min(FILLER_BYTES, size - start), b"\0")
+
+
+def check_segment_size(store: Store, master_segment_bytes: int) -> None:
+    if master_segment_bytes != store.config.segment_bytes:
+        raise CannotFollow(
+            f"the master's log has files of {master_segment_bytes} bytes. Start this slave with "
+            f"mappedFileSizeCommitLog={master_segment_bytes} and an empty store."
+        )
+
+
+async def expect_bare_records_before(store: Store, log_offset: int) -> None:
+    """Note that records up to an offset are Apache's, which lack the whole-record checksum."""
+    directory = store.parts.directory
+    directory.checksummed_from = max(directory.checksummed_from, log_offset)
+    await store.upkeep.worker.run(directory.save_format)
+
+
+def cut_back(config: StoreConfig, log_offset: int) -> None:
+    disk = Disk()
+    directory = Directory(config, disk)
+    try:
+        directory.acquire()
+        directory.mark_crashed()
+        cutting.cut_log(config, disk, log_offset)
+    finally:
+        directory.release()
+
+
+def start_anew(config: StoreConfig, log_offset: int, *, keep_log: bool) -> None:
+    """Leave an empty store whose log begins at an offset. It can be repeated after a crash."""
+    disk = Disk()
+    directory = Directory(config, disk)
+    try:
+        directory.acquire()
+        directory.mark_crashed()
+        for segment in scanner.list_segments(config.log_path)[:1] if keep_log else ():
+            cutting.cut_log(config, disk, segment.base)
+        kept = {"cut", "format.json"}
+        for path in [each for each in config.own_path.iterdir() if each.name not in kept]:
+            disk.remove_tree(path)
+        for folder in (
+            config.root / "config",
+            config.queue_path,
+            config.index_path,
+            config.log_path,
+        ):
+            for path in sorted(folder.glob("*"), reverse=True):
+                disk.remove_tree(path)
+        disk.sync_directory(config.own_path)
+        disk.close(Segments(config, disk).create(log_offset))
+    finally:
+        directory.release()

@@ -1,0 +1,101 @@
+"""Sends the master's log to one slave, in whole and checked records."""
+
+import asyncio
+import contextlib
+import logging
+
+from gantry_broker.replication import link
+from gantry_broker.replication.link import Code, Piece
+from gantry_store import scanner
+from gantry_store._scan import intact_prefix
+from gantry_store.store import Store
+from gantry_transport import Connection
+
+log = logging.getLogger(__name__)
+
+PIECE_BYTES = 256 * 1024
+_PIECES = {
+    scanner.Kind.RECORDS: Piece.RECORDS,
+    scanner.Kind.BLANK: Piece.BLANK,
+    scanner.Kind.DAMAGE: Piece.HOLE,
+    scanner.Kind.REST: Piece.HOLE,
+}
+
+
+class Feed:
+    def __init__(
+        self, store: Store, connection: Connection, name: str, broker_id: int, log_offset: int
+    ) -> None:
+        self.connection = connection
+        self.name = name
+        self.broker_id = broker_id
+        self.sent = self.acknowledged = log_offset
+        self._store = store
+        self._log = store.log
+        self._segments = store.parts.segments
+        self._told_confirmed = -1
+        self._catching_up: asyncio.Task[None] | None = None
+
+    def advance(self) -> None:
+        """Send what is new: at once if it is in memory and the slave keeps up."""
+        while self._catching_up is None and self.sent < self._log.written:
+            if not self.connection.is_open:
+                return
+            if self.connection.is_congested or not self._send_recent():
+                self._catching_up = asyncio.create_task(self._catch_up())
+
+    def confirm(self, confirmed: int, *, as_heartbeat: bool = False) -> None:
+        if confirmed > self._told_confirmed or (as_heartbeat and not self.connection.is_congested):
+            self._send(Piece.NOTHING, 0, b"", confirmed)
+
+    def close(self) -> None:
+        self.connection.abort()
+        if self._catching_up is not None:
+            self._catching_up.cancel()
+
+    def _send(self, kind: Piece, size: int, data: bytes | memoryview, confirmed: int) -> None:
+        head = link.DATA_HEAD.pack(kind, self.sent, size, confirmed)
+        link.tell(self.connection, Code.DATA, link.sealed(head, data))
+        self.sent += size
+        self._told_confirmed = confirmed
+
+    def _send_recent(self) -> bool:
+        position = self.sent % self._segments.size
+        mapping = self._segments.mappings.get(self.sent - position)
+        if mapping is None or self.sent < self._log.recent_from:
+            return False
+        data = memoryview(mapping)[position:][: min(PIECE_BYTES, self._log.written - self.sent)]
+        size, _ = intact_prefix(data, self.sent, self._store.parts.directory.checksummed_from)
+        if size:
+            self._send(Piece.RECORDS, size, data[:size], self._log.confirmed)
+        return size > 0
+
+    async def _catch_up(self) -> None:
+        try:
+            while self.sent < self._log.written and self.connection.is_open:
+                await self.connection.drain()
+                if self._send_recent():
+                    await asyncio.sleep(0)
+                    continue
+                stretch = await self._store.reader.pool.run(
+                    self._read, self.sent, self._log.written
+                )
+                self._send(_PIECES[stretch.kind], stretch.size, stretch.data, self._log.confirmed)
+        except OSError as error:
+            log.warning("Slave %d must connect anew: %s", self.broker_id, error)
+            self.connection.abort()
+        finally:
+            self._catching_up = None
+
+    def _read(self, start: int, stop: int) -> scanner.Stretch:
+        segments = self._segments
+        base = segments.base_of(start)
+        stretches = scanner.scan(
+            scanner.Segment(segments.path(base), base, segments.size),
+            start,
+            stop,
+            checksummed_from=self._store.parts.directory.checksummed_from,
+            chunk_bytes=4 * PIECE_BYTES,
+        )
+        with contextlib.closing(stretches):
+            return next(stretches)

@@ -1,0 +1,236 @@
+"""A slave's side of one connection to a Gantry master."""
+
+import asyncio
+import functools
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from gantry_broker.replication import copying, link
+from gantry_broker.replication.copying import CannotFollow, Reopening
+from gantry_broker.replication.link import Code, Piece
+from gantry_broker.replication.replica_file import ReplicaFile, epochs_from_json
+from gantry_broker.settings import BrokerSettings
+from gantry_protocol.errors import MalformedData
+from gantry_protocol.frames import Command
+from gantry_replication import epochs
+from gantry_store._scan import intact_prefix
+from gantry_store.errors import NoRoom, StoreUnavailable
+from gantry_store.state import State
+from gantry_store.store import Store
+from gantry_store.waiting import Chore
+from gantry_transport import Connection, ConnectionLost, RetryLater, Service, connect
+
+log = logging.getLogger(__name__)
+
+COMPARED_BYTES = 64 * 1024
+
+
+class Follower:
+    def __init__(
+        self,
+        settings: BrokerSettings,
+        store: Store,
+        state: State,
+        file: ReplicaFile,
+        reopen: Callable[[Callable[[], None]], None],
+    ) -> None:
+        self.master_confirmed = 0
+        self._settings = settings
+        self._store = store
+        self._state = state
+        self._file = file
+        self._reopen = reopen
+        self._connection: Connection
+        self._must_flush = False
+        self._acknowledged = 0
+        self._members: tuple[str, ...] | None = None
+        self._failure: Exception | None = None
+        self._work = Chore()
+
+    async def follow(self, address: str, on_following: Callable[[], None]) -> None:
+        """Copy the master's log until the link ends, and raise what ended it."""
+        store = self._store
+        service = Service(
+            {
+                Code.DATA: self._receive,
+                Code.MEMBERS: self._note_members,
+                Code.FETCH: lambda _, request: link.serve_fetch(store, request),
+            }
+        )
+        service.on_close.append(lambda _: self._work.nudge())
+        self._connection = connection = await connect(address, service)
+        try:
+            await self._agree(connection)
+            store.log.on_advance.append(self._advance)
+            try:
+                await self._start(connection)
+                on_following()
+                await self._keep_up(connection)
+            finally:
+                store.log.on_advance = [
+                    each for each in store.log.on_advance if each != self._advance
+                ]
+        except CannotFollow as refusal:
+            connection.notify(link.json_command(Code.DECLINE, {"reason": str(refusal)}))
+            raise
+        finally:
+            connection.close()
+
+    async def read_master(self, log_offset: int, size: int) -> bytes | None:
+        return await link.fetch(self._connection, log_offset, size)
+
+    # Agreeing on a common log
+
+    async def _agree(self, connection: Connection) -> None:
+        settings, store = self._settings, self._store
+        group = [link.VERSION, settings.broker_cluster_name, settings.broker_name]
+        hello = await link.ask(connection, link.json_command(Code.HELLO, {"group": group}))
+        master, answer = _history_in(hello)
+        copying.check_segment_size(store, answer["segmentBytes"])
+        plan = epochs.plan_following(
+            master,
+            self._file.history,
+            confirmed=store.log.confirmed,
+            in_sync=self._file.current.in_sync,
+            may_discard=settings.discard_diverged_log,
+        )
+        if isinstance(plan, epochs.CompareBytes) and not await self._ends_alike(connection):
+            discard = settings.discard_diverged_log
+            plan = epochs.CopyAnew(master.start) if discard else epochs.Refuse(epochs.FOREIGN_LOG)
+        self._carry_out(plan)
+        # Before any of their records, so that the log never holds what its epochs do not explain.
+        await self._file.save(epochs=master.epochs, lacks="")
+        await copying.expect_bare_records_before(store, answer["checksummedFrom"])
+        self._must_flush = answer["syncFlush"] is True
+
+    async def _ends_alike(self, connection: Connection) -> bool:
+        store = self._store
+        start = max(store.end - COMPARED_BYTES, store.parts.segments.base_of(store.end - 1))
+        await store.log.until_flushed(store.end)
+        own = await link.read_log(store, start, store.end - start)
+        return own == await link.fetch(connection, start, len(own))
+
+    def _carry_out(self, plan: epochs.Plan) -> None:
+        store = self._store
+        if isinstance(plan, epochs.Refuse):
+            raise CannotFollow(
+                f"{plan.reason}. To keep this log, stop the master and start this broker as master "
+                "in its place. To give it up, start this broker once with discardDivergedLog=true."
+            )
+        if isinstance(plan, epochs.CutBack):
+            cut_path = store.config.own_path / "cut"
+            log.warning(
+                "Cutting the log from %d back to %d, into %s.", store.end, plan.end, cut_path
+            )
+            self._reopen(functools.partial(copying.cut_back, store.config, plan.end))
+            raise Reopening
+        if isinstance(plan, epochs.CopyAnew):
+            log.warning("Copying the master's log anew, from offset %d.", plan.start)
+            keep = self._settings.discard_diverged_log
+            self._reopen(
+                functools.partial(copying.start_anew, store.config, plan.start, keep_log=keep)
+            )
+            raise Reopening
+
+    async def _start(self, connection: Connection) -> None:
+        store, replica = self._store, self._file.current
+        # The offset asked for also counts as acknowledged.
+        self._acknowledged = store.end
+        await store.log.until_flushed(store.end)
+        request = {
+            "name": replica.incarnation,
+            "brokerId": replica.broker_id,
+            "epoch": replica.epochs[-1].id,
+            "offset": store.end,
+        }
+        await link.ask(connection, link.json_command(Code.FOLLOW, request))
+
+    # Copying
+
+    def _receive(self, connection: Connection, request: Command) -> None:
+        store = self._store
+        try:
+            content = link.opened(request)
+            if len(content) < link.DATA_HEAD.size:
+                raise MalformedData("A piece of the log lacks its head.")
+            kind, log_offset, size, confirmed = link.DATA_HEAD.unpack_from(content)
+            if size:
+                self._append(kind, log_offset, size, content[link.DATA_HEAD.size :])
+        except NoRoom as no_room:
+            store.log.commit()
+            raise RetryLater(no_room.ready) from None
+        except (MalformedData, StoreUnavailable) as error:
+            self._failure = error
+            connection.abort()
+            return
+        store.log.commit()
+        if confirmed > self.master_confirmed:
+            self.master_confirmed = confirmed
+            store.log.set_replicated(confirmed)
+
+    def _append(self, kind: int, log_offset: int, size: int, data: memoryview) -> None:
+        store, segment_bytes = self._store, self._store.config.segment_bytes
+        # After back-pressure, part of a hole may be in the log already.
+        done = store.end - log_offset
+        if not (0 <= done < size <= segment_bytes - log_offset % segment_bytes):
+            raise MalformedData(f"The master sent offset {log_offset}, not {store.end}.")
+        if kind == Piece.RECORDS:
+            checksummed_from = store.parts.directory.checksummed_from
+            if intact_prefix(data, store.end, checksummed_from)[0] != size or len(data) != size:
+                raise MalformedData(f"The master sent damaged records at offset {log_offset}.")
+            store.append_copy(data, records=True)
+            return
+        for part in copying.filler(size - done, blank=kind == Piece.BLANK and not done):
+            store.append_copy(part, records=False)
+
+    def _note_members(self, connection: Connection, request: Command) -> None:
+        self._members = tuple(map(str, link.opened_json(request).get("inSync", ())))
+        self._work.nudge()
+
+    def _advance(self) -> None:
+        if self._acknowledged < self._store.log.written:
+            self._acknowledge()
+            if self._must_flush or self._state.is_behind:
+                self._work.nudge()
+
+    def _acknowledge(self, *, as_heartbeat: bool = False) -> None:
+        commit_log = self._store.log
+        reached = commit_log.flushed if self._must_flush else commit_log.written
+        if commit_log.failure is None and (reached > self._acknowledged or as_heartbeat):
+            self._acknowledged = max(self._acknowledged, reached)
+            link.tell(self._connection, Code.ACK, link.sealed(link.OFFSET.pack(self._acknowledged)))
+
+    async def _keep_up(self, connection: Connection) -> None:
+        commit_log, clock = self._store.log, asyncio.get_running_loop().time
+        heard_at = told_at = clock()
+        self._work.nudge()
+        while await self._work.due(link.HEARTBEAT_SECONDS):
+            if self._must_flush:
+                await commit_log.until_flushed(commit_log.written)
+            is_due = clock() - told_at >= link.HEARTBEAT_SECONDS / 2
+            self._acknowledge(as_heartbeat=is_due)
+            told_at = clock() if is_due else told_at
+            await self._state.catch_up()
+            if self._members not in (None, self._file.current.in_sync):
+                await self._file.save(in_sync=self._members)
+            if connection.heard or connection.is_held:
+                heard_at, connection.heard = clock(), False
+            if clock() - heard_at > link.SILENCE_SECONDS:
+                raise ConnectionLost(f"The master has been silent for {link.SILENCE_SECONDS} s.")
+            if not connection.is_open:
+                raise self._failure or ConnectionLost("The master closed the link.")
+
+
+def _history_in(hello: Command) -> tuple[epochs.History, dict[str, Any]]:
+    answer = link.opened_json(hello)
+    try:
+        for name in ("start", "end", "segmentBytes", "checksummedFrom"):
+            answer[name] = int(answer[name])
+        answer.setdefault("syncFlush", False)
+        history = epochs.History(epochs_from_json(answer["epochs"]), answer["start"], answer["end"])
+        if not history.epochs or history.start < 0 or history.start % answer["segmentBytes"]:
+            raise ValueError("it has no epoch, or starts inside a segment")
+    except (KeyError, TypeError, ValueError, ArithmeticError) as error:
+        raise MalformedData(f"The master's history cannot be read: {error!r}") from None
+    return history, answer

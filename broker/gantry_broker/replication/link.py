@@ -1,0 +1,115 @@
+"""What a master and its slaves say to each other, in ordinary frames on the master's link port.
+
+    slave -> master  HELLO    asks for the master's epochs, log range and file size
+    slave -> master  FOLLOW   asks for the log from an offset;  DECLINE says why it does not
+    master -> slave  DATA     a piece of the log, and the confirmed offset;  MEMBERS the in-sync set
+    slave -> master  ACK      how far the slave has written
+    either way       FETCH    asks for bytes of the log, to mend damage
+
+Every body ends in a CRC-32 of the rest.
+"""
+
+import json
+import struct
+from enum import IntEnum
+from typing import Any
+
+from zlib_ng.zlib_ng import crc32
+
+from gantry_protocol import fastjson
+from gantry_protocol.codes import ResponseCode
+from gantry_protocol.errors import MalformedData, RequestError
+from gantry_protocol.frames import ONE_WAY_FLAG, Command
+from gantry_store.disk import read_at
+from gantry_store.store import Store
+from gantry_transport import Connection, TransportError
+
+VERSION = 1
+CALL_SECONDS = 5
+HEARTBEAT_SECONDS = 1
+SILENCE_SECONDS = 10
+MAX_FETCH_BYTES = 16 * 1024 * 1024 - 4096
+
+DATA_HEAD = struct.Struct(">Bqqq")  # Kind, log offset, size, confirmed offset.
+OFFSET = struct.Struct(">q")
+_RANGE = struct.Struct(">qq")
+
+
+class Code(IntEnum):
+    HELLO = 7001
+    FOLLOW = 7002
+    DECLINE = 7003
+    DATA = 7004
+    MEMBERS = 7005
+    ACK = 7006
+    FETCH = 7007
+
+
+class Piece(IntEnum):
+    NOTHING = 0
+    RECORDS = 1
+    # Only their sizes travel: a segment's unused end, and what is damaged on the master.
+    BLANK = 2
+    HOLE = 3
+
+
+def sealed(head: bytes, data: bytes | memoryview = b"") -> bytes:
+    return b"".join((head, data, crc32(data, crc32(head)).to_bytes(4)))
+
+
+def opened(command: Command) -> memoryview:
+    content = memoryview(command.body)[:-4]
+    if len(command.body) < 4 or crc32(content) != int.from_bytes(command.body[-4:]):
+        raise MalformedData("A frame on the replication link fails its checksum.")
+    return content
+
+
+def json_command(code: int, value: dict[str, Any]) -> Command:
+    return Command(code, body=sealed(json.dumps(value).encode()))
+
+
+def opened_json(command: Command) -> dict[str, Any]:
+    value = fastjson.loads(bytes(opened(command)))
+    if not isinstance(value, dict):
+        raise MalformedData("A frame on the replication link does not hold an object.")
+    return value
+
+
+def tell(connection: Connection, code: Code, body: bytes) -> None:
+    """Send a one-way frame now, ahead of anything that the same turn of the loop tells clients."""
+    connection.write_through(Command(code, None, body, flag=ONE_WAY_FLAG, binary=True).encode())
+
+
+async def ask(connection: Connection, request: Command) -> Command:
+    response = await connection.call(request, CALL_SECONDS)
+    if response.code:
+        raise RequestError(response.code, response.remark)
+    return response
+
+
+async def fetch(connection: Connection, log_offset: int, size: int) -> bytes | None:
+    """Return bytes of the peer's log, or None if it cannot give them."""
+    parts = []
+    try:
+        for start in range(log_offset, log_offset + size, MAX_FETCH_BYTES):
+            wanted = _RANGE.pack(start, min(MAX_FETCH_BYTES, log_offset + size - start))
+            parts.append(opened(await ask(connection, Command(Code.FETCH, body=sealed(wanted)))))
+    except (TransportError, RequestError, MalformedData):
+        return None
+    return b"".join(parts)
+
+
+async def read_log(store: Store, log_offset: int, size: int) -> bytes:
+    segments = store.parts.segments
+    base = segments.base_of(log_offset)
+    end = min(store.log.written, base + segments.size)
+    if not (store.start <= log_offset <= end - size and 0 < size <= MAX_FETCH_BYTES):
+        raise RequestError(ResponseCode.QUERY_NOT_FOUND, "No one segment here has that range.")
+    return await store.reader.pool.run(read_at, segments.path(base), log_offset - base, size)
+
+
+async def serve_fetch(store: Store, request: Command) -> Command:
+    wanted = opened(request)
+    if len(wanted) != _RANGE.size:
+        raise MalformedData("A FETCH names a log offset and a size.")
+    return Command(0, body=sealed(b"", await read_log(store, *_RANGE.unpack(wanted))))

@@ -1,0 +1,222 @@
+"""The master's side of replication: takes on slaves, and confirms what the in-sync set holds."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+
+from gantry_broker.acknowledgements import Acknowledgements
+from gantry_broker.checks import forbidden, invalid
+from gantry_broker.replication import link
+from gantry_broker.replication.feed import Feed
+from gantry_broker.replication.link import Code
+from gantry_broker.replication.replica_file import ReplicaFile
+from gantry_broker.settings import BrokerSettings
+from gantry_protocol.codes import ResponseCode
+from gantry_protocol.errors import MalformedData, quoted
+from gantry_protocol.frames import Command
+from gantry_replication.in_sync import InSyncSet
+from gantry_store.store import Store
+from gantry_store.waiting import Chore
+from gantry_transport import Connection, Service, reply
+
+log = logging.getLogger(__name__)
+
+MAX_SLAVES = 16
+REVIEW_SECONDS = 0.1
+
+
+class Master:
+    def __init__(
+        self, settings: BrokerSettings, store: Store, file: ReplicaFile, acks: Acknowledgements
+    ) -> None:
+        # Each is told the log offset from which a slave has begun to follow.
+        self.on_follow: list[Callable[[int], None]] = []
+        self.service = Service(
+            {
+                Code.HELLO: self._hello,
+                Code.FOLLOW: self._follow,
+                Code.DECLINE: self._declined,
+                Code.ACK: self._acknowledged,
+                Code.FETCH: lambda _, request: link.serve_fetch(store, request),
+            }
+        )
+        self.service.on_close.append(self._closed)
+        self._settings = settings
+        self._store = store
+        self._file = file
+        self._acks = acks
+        self._clock = asyncio.get_running_loop().time
+        self._feeds: dict[Connection, Feed] = {}
+        self._last_refusal = ""
+        self._reviewing = Chore()
+        self._set: InSyncSet | None = None
+        if settings.broker_role == "SYNC_MASTER":
+            self._set = InSyncSet(
+                frozenset(file.current.in_sync),
+                settings.min_copies,
+                settings.ha_max_time_slave_not_catchup / 1000,
+                store.log.confirmed,
+                self._clock(),
+            )
+            self._obey(self._set)
+
+    # Requests
+
+    def _hello(self, connection: Connection, request: Command) -> Command:
+        slave, settings, store = link.opened_json(request), self._settings, self._store
+        ours = [link.VERSION, settings.broker_cluster_name, settings.broker_name]
+        if slave.get("group") != ours:
+            raise forbidden(f"Its link version, cluster and broker name are {ours}.")
+        return link.json_command(
+            0,
+            {
+                "epochs": self._file.current.epochs,
+                "start": store.start,
+                "end": store.log.written,
+                "segmentBytes": store.config.segment_bytes,
+                "checksummedFrom": store.parts.directory.checksummed_from,
+                "syncFlush": store.config.sync_flush and self._set is not None,
+            },
+        )
+
+    def _follow(self, connection: Connection, request: Command) -> Command:
+        slave, store = link.opened_json(request), self._store
+        name, broker_id, offset = slave.get("name"), slave.get("brokerId"), slave.get("offset")
+        if not (isinstance(name, str) and type(broker_id) is int and type(offset) is int):
+            raise invalid("A slave must give its name, brokerId and offset.")
+        if slave.get("epoch") != self._file.current.epochs[-1].id or connection in self._feeds:
+            raise invalid("It is in another epoch now.")
+        if not store.start <= offset <= store.log.written:
+            raise invalid(f"Its log runs from {store.start} to {store.log.written}, not {offset}.")
+        for feed in [feed for feed in self._feeds.values() if feed.name == name]:
+            self._closed(feed.connection)
+        if len(self._feeds) >= MAX_SLAVES:
+            raise invalid(f"It has {MAX_SLAVES} slaves, which is the limit.")
+        if not self._feeds:
+            store.log.on_advance.insert(0, self._advance)
+        feed = self._feeds[connection] = Feed(store, connection, name[:64], broker_id, offset)
+        log.info("Slave %d at %s follows from offset %d.", broker_id, connection.peer, offset)
+        self._last_refusal = ""
+        if self._set is not None:
+            self._set.connected(feed.name, offset, store.log.confirmed, self._clock())
+            self._reviewing.nudge()
+        self._tell_members(feed)
+        feed.advance()
+        feed.confirm(store.log.confirmed)
+        for listener in self.on_follow:
+            listener(offset)
+        return reply()
+
+    def _declined(self, connection: Connection, request: Command) -> None:
+        reason = quoted(link.opened_json(request).get("reason"))
+        if reason != self._last_refusal:
+            self._last_refusal = reason
+            log.error("The slave at %s does not follow: %s", connection.peer_host, reason)
+
+    def _acknowledged(self, connection: Connection, request: Command) -> None:
+        feed = self._feeds.get(connection)
+        try:
+            offset = int.from_bytes(link.opened(request))
+            if feed is None or offset > feed.sent:
+                raise MalformedData("It acknowledges what it was never sent.")
+        except MalformedData as error:
+            log.warning("Closing the link of %s: %s", connection.peer, error)
+            connection.abort()
+            return
+        feed.acknowledged = offset
+        if self._set is not None:
+            self._set.acknowledged(feed.name, offset)
+            self._obey(self._set)
+
+    def _closed(self, connection: Connection) -> None:
+        if (feed := self._feeds.pop(connection, None)) is None:
+            return
+        log.warning("Slave %d is gone, at offset %d.", feed.broker_id, feed.acknowledged)
+        feed.close()
+        if not self._feeds:
+            # A new list, as this may run while the log goes through the old one.
+            listeners = self._store.log.on_advance
+            self._store.log.on_advance = [each for each in listeners if each != self._advance]
+        if self._set is not None:
+            self._set.disconnected(feed.name)
+            self._reviewing.nudge()
+
+    # Confirming
+
+    def _advance(self) -> None:
+        # First among the log's listeners: whatever a client is told, the slaves have been told.
+        for feed in self._feeds.values():
+            feed.advance()
+            feed.confirm(self._store.log.confirmed)
+
+    def _obey(self, in_sync: InSyncSet) -> None:
+        enough = in_sync.has_enough_copies
+        self._acks.send_result = (
+            ResponseCode.SUCCESS if enough else ResponseCode.SLAVE_NOT_AVAILABLE
+        )
+        self._store.log.set_replicated(in_sync.limit)
+
+    def _tell_members(self, feed: Feed) -> None:
+        members = link.json_command(Code.MEMBERS, {"inSync": self._file.current.in_sync})
+        link.tell(feed.connection, Code.MEMBERS, members.body)
+
+    async def keep_reviewing(self) -> None:
+        commit_log = self._store.log
+        while (in_sync := self._set) is not None and await self._reviewing.due(REVIEW_SECONDS):
+            in_sync.review(commit_log.written, commit_log.confirmed, self._clock())
+            self._obey(in_sync)
+            if (members := in_sync.proposal(commit_log.confirmed)) is None:
+                continue
+            try:
+                await self._file.save(in_sync=tuple(sorted(members)))
+            except OSError as error:
+                log.error("Sends wait, as the in-sync set cannot be recorded: %s", error)
+                await asyncio.sleep(1)
+                continue
+            in_sync.written(members)
+            for feed in self._feeds.values():
+                self._tell_members(feed)
+            self._obey(in_sync)
+            level = logging.INFO if in_sync.has_enough_copies else logging.WARNING
+            log.log(
+                level,
+                "Copies in sync: %d of %d needed.",
+                1 + len(members),
+                self._settings.min_copies,
+            )
+
+    async def keep_sending_heartbeats(self) -> None:
+        while True:
+            await asyncio.sleep(link.HEARTBEAT_SECONDS)
+            for feed in self._feeds.values():
+                feed.confirm(self._store.log.confirmed, as_heartbeat=True)
+
+    # For others
+
+    async def read_replica(self, log_offset: int, size: int) -> bytes | None:
+        for feed in list(self._feeds.values()):
+            if feed.acknowledged >= log_offset + size:
+                data = await link.fetch(feed.connection, log_offset, size)
+                # Zeros are the hole that a slave was sent in place of the damage.
+                if data is not None and data != bytes(size):
+                    return data
+        return None
+
+    def runtime_info(self) -> Mapping[str, object]:
+        written = self._store.log.written
+        lags = {
+            f"slaveLagBytes-{each.broker_id}": written - each.acknowledged
+            for each in self._feeds.values()
+        }
+        return {
+            "epoch": self._file.history.number,
+            "connectedSlaves": len(self._feeds),
+            "inSyncCopies": 1 + len(self._set.recorded) if self._set else 1,
+            **lags,
+        }
+
+    def close(self) -> None:
+        # Not through `_closed`: the set in the record stays, to be waited for at the next start.
+        feeds, self._feeds = self._feeds, {}
+        for feed in feeds.values():
+            feed.connection.finish()

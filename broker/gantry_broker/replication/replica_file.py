@@ -1,0 +1,94 @@
+"""`gantry/replica.json`: this store's identity, its epochs, and the in-sync set that it knows."""
+
+import asyncio
+import json
+import logging
+import secrets
+import zlib
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from gantry_replication.epochs import Epoch, History
+from gantry_store.store import Store
+from gantry_store.waiting import Worker
+
+log = logging.getLogger(__name__)
+
+FILE_NAME = "replica.json"
+
+
+@dataclass(frozen=True)
+class Replica:
+    incarnation: str
+    broker_id: int
+    epochs: tuple[Epoch, ...] = ()
+    # The slaves' incarnations. On a master this is the record; a slave has a copy.
+    in_sync: tuple[str, ...] = ()
+    # While following Apache's broker: what this store still lacks to take over from it.
+    lacks: str = ""
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
+def epochs_from_json(rows: Any) -> tuple[Epoch, ...]:
+    return tuple(
+        Epoch(int(number), str(epoch_id), str(leader), int(start), bool(is_synchronous))
+        for number, epoch_id, leader, start, is_synchronous in rows
+    )
+
+
+def _checksum(fields: object) -> int:
+    return zlib.crc32(json.dumps(fields, sort_keys=True).encode())
+
+
+def _read(path: Path) -> Replica | None:
+    try:
+        fields = json.loads(path.read_bytes())
+        if fields.pop("crc") != _checksum(fields):
+            raise ValueError("its checksum differs")
+        lists = {"epochs": epochs_from_json(fields["epochs"]), "in_sync": tuple(fields["in_sync"])}
+        return Replica(**fields | lists)
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        # An older copy could name a member that has since fallen behind, so none is kept.
+        log.error("%s is garbled (%s). This store starts a new history.", path, error)
+        return None
+
+
+class ReplicaFile:
+    def __init__(self, store: Store, broker_id: int) -> None:
+        self._store = store
+        self._path = store.config.own_path / FILE_NAME
+        self._lock = asyncio.Lock()
+        # Its own thread, so that a change of the set does not wait behind a checkpoint.
+        self._worker = Worker("replica")
+        self._saved = saved = _read(self._path)
+        if saved is None or (store.end == 0 and broker_id):
+            self.current = Replica(new_id(), broker_id)
+        elif broker_id in (0, saved.broker_id):
+            self.current = replace(saved, broker_id=broker_id)
+        else:
+            # A demoted master, or a copy of another broker's folder.
+            self.current = replace(saved, incarnation=new_id(), broker_id=broker_id)
+
+    @property
+    def history(self) -> History:
+        return History(self.current.epochs, self._store.start, self._store.end)
+
+    async def save(self, **changes: Any) -> None:
+        """Change fields durably. After an OSError the file may hold the old ones or the new."""
+        async with self._lock:
+            changed = replace(self.current, **changes)
+            if changed != self._saved:
+                self._saved = None
+                fields = asdict(changed)
+                content = json.dumps(fields | {"crc": _checksum(fields)}).encode()
+                await self._worker.run(self._store.parts.disk.replace_file, self._path, content)
+            self.current = self._saved = changed
+
+    def close(self) -> None:
+        self._worker.shutdown()

@@ -1,0 +1,121 @@
+"""Keeps a slave connected to its master, over the link that the master speaks."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+
+from gantry_broker.registration import Registration
+from gantry_broker.replication import link
+from gantry_broker.replication.classic import ClassicFollower
+from gantry_broker.replication.copying import CannotFollow, Reopening
+from gantry_broker.replication.follower import Follower
+from gantry_broker.replication.replica_file import ReplicaFile
+from gantry_broker.settings import BrokerSettings
+from gantry_protocol.addresses import join_address, split_address
+from gantry_protocol.codes import RequestCode
+from gantry_protocol.errors import MalformedData, RequestError
+from gantry_protocol.frames import Command
+from gantry_store.state import State
+from gantry_store.store import Store
+from gantry_transport import ConnectionPool, TransportError, Unreachable
+
+log = logging.getLogger(__name__)
+
+FIRST_RETRY_SECONDS = 0.05
+MAX_RETRY_SECONDS = 0.5
+
+
+class Slave:
+    def __init__(
+        self,
+        settings: BrokerSettings,
+        store: Store,
+        state: State,
+        file: ReplicaFile,
+        registration: Registration,
+        reopen: Callable[[Callable[[], None]], None],
+    ) -> None:
+        self.on_following: list[Callable[[], None]] = []
+        self._settings = settings
+        self._store = store
+        self._state = state
+        self._file = file
+        self._registration = registration
+        self._reopen = reopen
+        self._following: Follower | ClassicFollower | None = None
+        self._problem = ""
+        self._retry_seconds = FIRST_RETRY_SECONDS
+        replica = file.current
+        # What the only slave in the set holds, the whole set holds. No master has to say so.
+        is_synchronous = bool(replica.epochs) and replica.epochs[-1].is_synchronous
+        if not is_synchronous or replica.in_sync == (replica.incarnation,):
+            store.log.set_replicated(store.end)
+
+    async def keep_following(self) -> None:
+        await self._registration.announced()
+        pool = ConnectionPool()
+        try:
+            while True:
+                try:
+                    await self._follow(pool)
+                except Reopening:
+                    return
+                except CannotFollow as refusal:
+                    self._report(logging.ERROR, f"This slave does not follow its master: {refusal}")
+                except (TransportError, RequestError, MalformedData, OSError) as error:
+                    self._report(logging.WARNING, f"No link to the master, and trying on: {error}")
+                self._following = None
+                await asyncio.sleep(self._retry_seconds)
+                self._retry_seconds = min(2 * self._retry_seconds, MAX_RETRY_SECONDS)
+                self._registration.renew()  # The reply says where the master is now.
+        finally:
+            await pool.close()
+
+    def _report(self, level: int, problem: str) -> None:
+        if problem != self._problem:
+            self._problem = problem
+            log.log(level, "%s", problem)
+
+    def _find_master(self) -> tuple[str, str]:
+        """Return the addresses where the master serves clients and slaves."""
+        registered, given = self._registration.master_addresses, self._settings.ha_master_address
+        if registered is not None:
+            return registered[0], given or registered[1]
+        if given is None:
+            raise Unreachable(f"No master of {self._settings.broker_name} is registered.")
+        host, port = split_address(given)
+        return join_address(host, port - 1), given
+
+    async def _follow(self, pool: ConnectionPool) -> None:
+        address, link_address = self._find_master()
+        # Asked first, because Apache's link would take any greeting for an acknowledgement.
+        probe = Command(RequestCode.GET_MIN_OFFSET, {"topic": "TBW102", "queueId": 0})
+        follower: Follower | ClassicFollower
+        parts = self._store, self._state, self._file
+        if (await pool.call(address, probe, link.CALL_SECONDS)).language == "JAVA":
+            follower = ClassicFollower(*parts, pool, address, self._reopen)
+        else:
+            follower = Follower(self._settings, *parts, self._reopen)
+
+        def following() -> None:
+            log.info("Following the master at %s from offset %d.", link_address, self._store.end)
+            self._following, self._problem = follower, ""
+            self._retry_seconds = FIRST_RETRY_SECONDS
+            for listener in self.on_following:
+                listener()
+
+        await follower.follow(link_address, following)
+
+    async def read_replica(self, log_offset: int, size: int) -> bytes | None:
+        return await self._following.read_master(log_offset, size) if self._following else None
+
+    def runtime_info(self) -> Mapping[str, object]:
+        info: dict[str, object] = {
+            "epoch": self._file.history.number,
+            "followsMaster": "true" if self._following else "false",
+        }
+        if self._following:
+            behind = self._following.master_confirmed - self._store.log.written
+            info["masterLagBytes"] = max(behind, 0)
+        details = {"replicationProblem": self._problem, "takeoverLacks": self._file.current.lacks}
+        return info | {name: text for name, text in details.items() if text}

@@ -1,0 +1,108 @@
+"""A master's in-sync set: which slaves it waits for, and when the set may change.
+
+1. A send is acknowledged only when every member has it, and there are enough members.
+2. The set shrinks in the record before the master stops waiting for a member.
+3. A joiner is waited for, and holds all that is confirmed, before the record names it.
+4. While the outcome of a write to the record is unknown, the master waits for both sets.
+
+The caller feeds in events and the time, writes each `proposal` durably, and obeys `limit`. Slaves
+are named by their store's incarnation, so an emptied one is a stranger.
+"""
+
+from dataclasses import dataclass
+
+# A slave this near to the confirmed offset is waited for, so that it can catch up under load.
+JOIN_DISTANCE_BYTES = 4 * 1024 * 1024
+
+
+@dataclass
+class _Slave:
+    acknowledged: int
+    # It is keeping up as long as it reaches each `target` soon enough after that was set.
+    target: int
+    target_set_at: float
+    # Waited for as a joiner or member. Once cleared, it has to leave the record.
+    is_wanted: bool
+    is_connected: bool = True
+
+
+class InSyncSet:
+    def __init__(
+        self,
+        recorded: frozenset[str],
+        min_copies: int,
+        max_lag_seconds: float,
+        confirmed: int,
+        now: float,
+    ) -> None:
+        # The slaves in the record. The master is a member too.
+        self.recorded = recorded
+        self._min_copies = min_copies
+        self._max_lag_seconds = max_lag_seconds
+        self._perhaps_recorded: frozenset[str] = frozenset()
+        self._is_record_unknown = False
+        # After a restart, members have the usual time to show that they are there.
+        self._slaves = {
+            name: _Slave(confirmed, confirmed + 1, now, is_wanted=True, is_connected=False)
+            for name in recorded
+        }
+
+    @property
+    def has_enough_copies(self) -> bool:
+        return 1 + len(self.recorded) >= self._min_copies
+
+    @property
+    def limit(self) -> int | None:
+        """How far the log may be confirmed, or None if no slave is waited for."""
+        waited_for = [
+            slave.acknowledged
+            for name, slave in self._slaves.items()
+            if slave.is_wanted or name in self.recorded or name in self._perhaps_recorded
+        ]
+        return min(waited_for, default=None)
+
+    def connected(self, name: str, log_end: int, confirmed: int, now: float) -> None:
+        known = self._slaves.get(name)
+        # A member that comes back with less than was confirmed has lost some of it.
+        stays = known is not None and known.is_wanted and log_end >= confirmed
+        self._slaves[name] = _Slave(log_end, log_end, now, is_wanted=stays)
+
+    def acknowledged(self, name: str, log_end: int) -> None:
+        slave = self._slaves[name]
+        slave.acknowledged = max(slave.acknowledged, log_end)
+
+    def disconnected(self, name: str) -> None:
+        slave = self._slaves[name]
+        slave.is_wanted = slave.is_connected = False
+
+    def review(self, log_end: int, confirmed: int, now: float) -> None:
+        """Give up on slaves that lag, and start waiting for those that are near."""
+        for name, slave in list(self._slaves.items()):
+            in_record = name in self.recorded or name in self._perhaps_recorded
+            if slave.acknowledged >= slave.target:
+                is_near = slave.acknowledged >= confirmed - JOIN_DISTANCE_BYTES
+                if slave.is_connected and is_near and not in_record:
+                    slave.is_wanted = True
+                slave.target, slave.target_set_at = log_end, now
+            elif now - slave.target_set_at > self._max_lag_seconds:
+                # Its target stays, so it is not waited for again until it has moved.
+                slave.is_wanted = False
+            if not (slave.is_connected or slave.is_wanted or in_record):
+                del self._slaves[name]
+
+    def proposal(self, confirmed: int) -> frozenset[str] | None:
+        """Return the set to write to the record, if any. Then call `written`, or ask again."""
+        wanted = frozenset(
+            name
+            for name, slave in self._slaves.items()
+            if slave.is_wanted and slave.acknowledged >= confirmed
+        )
+        if wanted == self.recorded and not self._is_record_unknown:
+            return None
+        self._perhaps_recorded |= wanted
+        self._is_record_unknown = True
+        return wanted
+
+    def written(self, members: frozenset[str]) -> None:
+        self.recorded, self._perhaps_recorded = members, frozenset()
+        self._is_record_unknown = False
