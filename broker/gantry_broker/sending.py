@@ -33,7 +33,7 @@ from gantry_transport import Connection, Handler, reply
 # The reply lists every message's id, and must fit in a frame.
 MAX_BATCH_MESSAGES = 100_000
 # Those that only a broker may write. A message that was consumed and is sent again has them.
-_OWN_PROPERTIES = frozenset({CHECKSUM_PROPERTY, "CLUSTER", "POP_CK"})
+_OWN_PROPERTIES = frozenset({CHECKSUM_PROPERTY, "CLUSTER", "MSG_REGION", "TRACE_ON", "POP_CK"})
 _UNUSUAL = NameSet(DEFERRING_PROPERTIES | _OWN_PROPERTIES)
 _SMALLEST_BATCH_ITEM_BYTES = 22
 
@@ -56,7 +56,6 @@ class Sending:
         self._acks = acks
         self._is_stopping = False
         self._turns = itertools.count()
-        self._extra = encode_properties({"CLUSTER": settings.current.broker_cluster_name})
         self._renew_intake()
         settings.on_change.append(self._renew_intake)
         topics.on_change.append(self._close_lanes)
@@ -89,7 +88,11 @@ class Sending:
 
     def _renew_intake(self) -> None:
         settings = self._settings.current
-        self.reply_fields = {"MSG_REGION": settings.region_id, "TRACE_ON": settings.trace_on}
+        # Consumers read these off each message, and producers off the reply, to write traces.
+        tracing = {"MSG_REGION": settings.region_id, "TRACE_ON": str(settings.trace_on).lower()}
+        self.reply_fields: dict[str, Any] = tracing
+        self._added = tracing | {"CLUSTER": settings.broker_cluster_name}
+        self._extra = encode_properties(self._added)
         self._intake = Intake(
             self._store.appender,
             _UNUSUAL,
@@ -152,8 +155,7 @@ class Sending:
         return send, topic
 
     def message_of(self, send: Send, connection: Connection) -> Message:
-        properties = _without_own(send.properties)
-        properties["CLUSTER"] = self._settings.current.broker_cluster_name
+        properties = _without_own(send.properties) | self._added
         if "UNIQ_KEY" not in properties:
             properties["UNIQ_KEY"] = secrets.token_hex(16).upper()
         return Message(

@@ -37,7 +37,8 @@ def test_the_compiled_and_the_general_path_store_and_answer_alike(wire, topic, b
         )
         assert record.born_host[4:] == wire.socket.getsockname()[1].to_bytes(4)
         del record.properties["__CRC32#"]
-        assert record.properties == properties | {"WAIT": "true", "CLUSTER": "DefaultCluster"}
+        added = {"CLUSTER": "DefaultCluster", "MSG_REGION": "DefaultRegion", "TRACE_ON": "true"}
+        assert record.properties == properties | {"WAIT": "true"} | added
 
 
 def test_every_record_has_apaches_whole_record_checksum(wire, topic):
