@@ -1,0 +1,190 @@
+import asyncio
+import errno
+import threading
+from dataclasses import replace
+
+import pytest
+
+from gantry_protocol.addresses import pack_host
+from gantry_store.disk import Disk
+from gantry_store.errors import CannotOpen, MessageTooLarge, NoRoom, StoreUnavailable
+from gantry_store.store import Message, now_ms
+from tests.store.messages import body_of, fill, find, numbers_in, overwrite, read_queue
+
+
+class GatedDisk(Disk):
+    """Holds or fails the syncs and writes of the commit log, which all pass this seam."""
+
+    def __init__(self):
+        self.open_gate = threading.Event()
+        self.open_gate.set()
+        self.error = None
+        self.log_syncs = 0
+        self._of_log = set()
+
+    def open(self, path):
+        descriptor = super().open(path)
+        (self._of_log.add if "commitlog" in str(path) else self._of_log.discard)(descriptor)
+        return descriptor
+
+    def sync(self, descriptor):
+        if descriptor in self._of_log:
+            self.open_gate.wait()
+            self.log_syncs += 1
+            if self.error:
+                raise self.error
+        super().sync(descriptor)
+
+
+@pytest.mark.parametrize("checkpoints", [False, True])
+async def test_messages_read_the_same_from_memory_and_from_files(open_store, checkpoints):
+    store = await open_store()
+    for start in range(0, 600, 100):
+        await fill(store, range(start, start + 100))
+        if checkpoints:
+            await store.upkeep.checkpoint()
+        assert await numbers_in(store) == list(range(start + 100))
+    for number in (0, 299, 599):
+        assert await find(store, number) == [body_of(number)]
+    await store.close()
+    store = await open_store()
+    await fill(store, [600])
+    assert await numbers_in(store) == list(range(601))
+    for number in (0, 299, 599, 600):
+        assert await find(store, number) == [body_of(number)]
+
+
+async def test_wide_hosts_and_long_retry_topics(open_store):
+    store, topic, host = await open_store(), "%RETRY%" + "g" * 200, pack_host("::1", 7)
+    store.appender.store_host = host
+    store.append(Message(topic, 0, b"x", born_host=host))
+    await store.close(cleanly=True)
+    [record] = await read_queue(await open_store(), topic, 0)
+    assert (record.topic, record.born_host, record.store_host, record.sys_flag) == (
+        topic,
+        host,
+        host,
+        0x30,
+    )
+
+
+async def test_what_cannot_fit_is_refused_and_leaves_no_trace(config, open_store):
+    store = await open_store()
+    with pytest.raises(MessageTooLarge, match="mappedFileSizeCommitLog"):
+        store.append(Message("orders", 0, bytes(config.segment_bytes)))
+    assert (store.end, store.queues.get("orders", 0).count) == (0, 0)
+
+
+async def test_store_times_do_not_step_back_with_the_clock(open_store):
+    store = await open_store()
+    await fill(store, range(3), queues=1)
+    # As if the clock had been a minute ahead for the next message.
+    store.appender.last_timestamp = ahead = now_ms() + 60_000
+    await fill(store, [3], queues=1)
+    await store.close()
+    store = await open_store()
+    [later] = await fill(store, [4], queues=1)
+    assert later.store_timestamp == ahead
+    assert await store.reader.offset_at_time(store.queues.get("orders", 0), ahead) == 3
+
+
+async def test_sync_flush_confirms_nothing_before_the_sync_and_shares_syncs(config, open_store):
+    disk = GatedDisk()
+    store = await open_store(replace(config, sync_flush=True, segment_bytes=1 << 20), disk)
+    await fill(store, [0], queues=1)
+    disk.open_gate.clear()
+    syncs = disk.log_syncs
+    for number in range(1, 101):
+        store.append(Message("orders", 0, body_of(number)))
+        await asyncio.sleep(0)
+    assert await numbers_in(store, queues=1) == [0]
+    disk.open_gate.set()
+    await store.log.until_confirmed(store.end)
+    assert await numbers_in(store, queues=1) == list(range(101))
+    assert disk.log_syncs - syncs <= 3
+
+
+async def test_a_stalled_disk_bounds_the_buffer_and_fails_nothing(config, open_store):
+    disk = GatedDisk()
+    store = await open_store(replace(config, sync_flush=True, segment_bytes=1 << 24), disk)
+    disk.open_gate.clear()
+    with pytest.raises(NoRoom):  # noqa: PT012
+        for _ in range(100):
+            store.append(Message("orders", 0, bytes(100_000)))
+    assert store.end < 3_000_000
+    waiting = asyncio.create_task(store.put(Message("orders", 0, b"patient")))
+    disk.open_gate.set()
+    await store.log.until_confirmed((await waiting).end)
+    assert (await read_queue(store, "orders", 0))[-1].body == b"patient"
+
+
+async def test_a_failed_sync_is_never_confirmed_even_if_the_next_succeeds(config, open_store):
+    disk = GatedDisk()
+    store = await open_store(replace(config, sync_flush=True), disk)
+    await fill(store, [0])
+    disk.error = OSError(errno.EIO, "Input/output error")
+    with pytest.raises(StoreUnavailable, match=r"may not have been stored.*Input/output error"):
+        await fill(store, [1])
+    disk.error = None
+    with pytest.raises(StoreUnavailable, match=r"Nothing was stored.*restart"):
+        await fill(store, [2])
+    assert await numbers_in(store) == [0]
+    await store.close()
+    assert (config.root / "abort").exists()
+
+
+async def test_damage_while_running_is_not_served_and_blocks_nothing(open_store, caplog):
+    store = await open_store()
+    appended = await fill(store, range(10))
+    overwrite(store, appended[3].log_offset + 17, b"\x01")  # The flag, which no body CRC covers.
+    overwrite(store, appended[6].log_offset + 90, b"!")
+    assert await numbers_in(store) == [0, 1, 2, 4, 5, 7, 8, 9]
+    assert await store.reader.record_at(appended[3].log_offset) is None
+    assert caplog.text.count("is damaged") == 2
+
+
+async def test_a_record_forged_inside_a_body_is_no_message(open_store, config):
+    other = await open_store(replace(config, root=config.root.with_name("other")))
+    other.append(Message("orders", 0, bytes(1000)))
+    genuine = other.append(Message("orders", 0, b"forged"))
+    await other.close()
+    log = (other.config.log_path / f"{0:020d}").read_bytes()
+    store = await open_store()
+    carrier = bytes(genuine.log_offset - 88) + log[genuine.log_offset : genuine.end]
+    end = store.append(Message("orders", 0, carrier)).end
+    await fill(store, [0], queues=1)
+    assert (await store.reader.records_at([genuine.log_offset]))[0].body == b"forged"
+    assert await store.reader.record_at(genuine.log_offset) is None
+    await store.close(cleanly=False)
+    overwrite(store, end - 5, b"torn")
+    assert await numbers_in(await open_store(), queues=1) == [0]
+
+
+async def test_expiry_moves_queues_and_index_along(config, open_store):
+    store = await open_store()
+    await fill(store, range(10), topic="idle")
+    appended = await fill(store, range(600))
+    await store.log.until_flushed(store.end)
+    await store.upkeep.expire_before(4 * config.segment_bytes + 5)
+    retained = [n for n, each in enumerate(appended) if each.log_offset >= 4 * config.segment_bytes]
+    for reopened in (False, True):
+        if reopened:
+            await store.close(cleanly=False)
+            store = await open_store()
+        assert await numbers_in(store) == retained
+        assert (await find(store, retained[0] - 1), await find(store, retained[0])) == (
+            [],
+            [body_of(retained[0])],
+        )
+        idle = store.queues.get("idle", 0)
+        assert (idle.first, idle.count) == (5, 5)
+    assert min(config.log_path.iterdir()).name == f"{4 * config.segment_bytes:020d}"
+    assert min((config.queue_path / "orders/0").iterdir()).name != f"{0:020d}"
+
+
+async def test_a_store_is_held_by_one_at_a_time(open_store):
+    store = await open_store()
+    with pytest.raises(CannotOpen, match="locked"):
+        await open_store()
+    await store.close()
+    await open_store()
