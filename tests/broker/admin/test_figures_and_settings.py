@@ -1,0 +1,104 @@
+import pytest
+
+from gantry_broker.admin.history import DAY, HOUR, MINUTE, SAMPLE_SECONDS, History
+from gantry_service import properties
+from testbed import wait_until
+from tests.broker.admin.support import body_of, figures, put_topic
+from tests.broker.wire import batch_request, heartbeat_request, send_request
+
+
+def settings(wire):
+    return properties.loads(wire.call(26).body)
+
+
+def test_figures_count_users_messages_since_the_start(new_cluster, connect):
+    cluster = new_cluster()
+    wire = connect(cluster.broker_address)
+    put_topic(wire, "t")
+    wire.ask(batch_request("t", [(b"x", {})] * 5))
+    wire.send("DefaultCluster")
+    size = sum(record.size for record in wire.read_all("t"))
+
+    shown = figures(wire)
+    assert (shown["msgPutTotalTodayNow"], shown["msgGetTotalTodayNow"]) == ("5", "5")
+    assert (shown["putMessageTimesTotal"], shown["brokerActive"]) == ("6", "true")
+    for rate in ("putTps", "getTotalTps", "getTransferredTps"):
+        assert float(shown[rate].split()[-1]) > 0
+    assert 0 < float(shown["commitLogDiskRatio"]) < 1
+    for name, key, total in [
+        ("TOPIC_PUT_SIZE", "t", size),
+        ("GROUP_GET_NUMS", "t@TOOLS_CONSUMER", 5),
+        ("BROKER_PUT_NUMS", "DefaultCluster", 6),
+    ]:
+        assert body_of(wire.call(315, statsName=name, statsKey=key))["statsDay"]["sum"] == total
+    assert wire.call(315, statsName="TOPIC_PUT_NUMS", statsKey="absent").code == 1
+
+    wire.send("doomed")
+    wire.call(215, topic="doomed")
+    assert figures(wire)["msgPutTotalTodayNow"] == "6"
+    cluster.broker.kill()
+    cluster.broker.start()
+    assert figures(connect(cluster.broker_address))["msgPutTotalTodayNow"] == "0"
+
+
+def test_troubled_groups_are_counted(cluster, connect, wire, topic, unique):
+    names = "groupsWithDifferingSubscriptions", "groupsWithSharedClientId"
+    before, group = figures(wire), unique()
+    members = [connect(cluster.broker_address) for _ in "ab"]
+    for member, tag in zip(members, "ab", strict=True):
+        member.ask(heartbeat_request("same", group, {topic: tag}))
+
+    during = figures(wire)
+    for name in names:
+        assert int(during[name]) >= 1
+        assert int(during[f"{name}Total"]) == int(before[f"{name}Total"]) + 1
+    members[0].close()
+    wait_until(lambda: int(figures(wire)[names[0]]) < int(during[names[0]]), "the count to fall")
+
+
+def test_rates_follow_their_windows():
+    history, key, total = History(0), ("PUT", "t"), 0
+    # Two days at one a second, and then a minute at a hundred.
+    for now in range(SAMPLE_SECONDS, 2 * DAY + MINUTE + 1, SAMPLE_SECONDS):
+        total += SAMPLE_SECONDS * (1 if now <= 2 * DAY else 100)
+        history.record(now, {key: total})
+
+    assert history.growth(key, total, now, MINUTE) == (6000, 100)
+    assert history.growth(key, total, now, HOUR).amount == HOUR + 6000
+    assert history.growth(key, total, now, DAY).amount == DAY + 6000
+    assert History(0).growth(key, 50, 10, DAY) == (50, 5)
+
+
+@pytest.mark.parametrize(
+    ("update", "code"),
+    [
+        (b"storePathRootDir=elsewhere", 16),
+        (b"listenPort=1234", 16),
+        (b"noSuchKey=1", 16),
+        (b"maxMessageSize=many", 29),
+        (b"maxMessageSize=\\u12", 29),
+        (b"#" * 100_000, 29),
+    ],
+    ids=["path", "fixed", "unknown", "value", "escape", "size"],
+)
+def test_refused_update_changes_nothing(wire, update, code):
+    before = settings(wire)
+    assert wire.call(25, b"traceOn=false\n" + update).code == code
+    assert settings(wire) == before
+
+
+def test_update_lasts_until_the_configured_value_changes(new_cluster, connect):
+    def restarted(**configured):
+        cluster.broker.kill()
+        cluster.broker.settings.update(configured)
+        cluster.broker.start()
+        return settings(connect(cluster.broker_address))
+
+    cluster = new_cluster(maxMessageSize=1000)
+    wire = connect(cluster.broker_address)
+    assert wire.call(25, b"maxMessageSize=10\ndefaultTopicQueueNums=3").code == 0
+    assert wire.ask(send_request("t", b"x" * 11)).code == 13
+
+    shown = restarted(maxMessageSize=2000)
+    assert (shown["maxMessageSize"], shown["defaultTopicQueueNums"]) == ("2000", "3")
+    assert restarted(maxMessageSize=1000)["maxMessageSize"] == "1000"
