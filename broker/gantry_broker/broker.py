@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import Self
 
+from gantry_broker.acknowledgements import Acknowledgements
 from gantry_broker.assembly import assemble
 from gantry_broker.endpoint import Endpoint, find_endpoint
 from gantry_broker.settings import BrokerSettings, LiveSettings
@@ -26,6 +27,7 @@ class Broker:
         self.address = ""
         self._settings = LiveSettings(settings)
         self._endpoint: Endpoint
+        self._acks: Acknowledgements
         self._stack = AsyncExitStack()
         self._lock = asyncio.Lock()
         self._reopening: set[asyncio.Task[None]] = set()
@@ -64,14 +66,19 @@ class Broker:
             await self._stack.aclose()
         await asyncio.gather(*self._reopening)
 
+    @property
+    def has_enough_copies(self) -> bool:
+        """False while a SYNC_MASTER would answer a send with SLAVE_NOT_AVAILABLE."""
+        return not self._acks.send_result
+
     async def _open(self) -> None:
         self._settings.on_change.clear()
         async with AsyncExitStack() as stack:
             try:
-                await assemble(self._settings, self._endpoint, self._request_reopen, stack)
+                core = await assemble(self._settings, self._endpoint, self._request_reopen, stack)
             except (CannotOpen, ListenError, StoreUnavailable) as error:
                 raise StartupError(str(error)) from error
-            self._stack = stack.pop_all()
+            self._stack, self._acks = stack.pop_all(), core.acks
 
     def _request_reopen(self, change: Callable[[], None]) -> None:
         task = asyncio.create_task(self._reopen(change))

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from gantry_broker import BrokerSettings
+    from gantry_broker import Broker, BrokerSettings
     from gantry_service.settings import Settings
 
 __all__ = ["broker", "dev", "namesrv"]
 
 _SERVER_EXTRA_MODULES = {"lark", "pydantic", "uvloop"}
+_SYNC_PATIENCE_SECONDS = 60
 _DEV_DEFAULTS = {
     "brokerName": "broker-a",
     "mappedFileSizeCommitLog": str(64 * 1024 * 1024),
@@ -105,6 +106,12 @@ def dev(
             min=0, max=65535, help="The broker's port; 0 picks a free one.", show_default="10911"
         ),
     ] = None,
+    slaves: Annotated[
+        int,
+        typer.Option(
+            min=0, max=4, help="Slaves that must have a message before it counts as sent."
+        ),
+    ] = 0,
     assignments: _Assignments = None,
     print_settings: _PrintSettings = False,
 ) -> None:
@@ -121,17 +128,19 @@ def dev(
             if key in overrides:
                 raise StartupError(f"gantry dev sets {key} itself. Use {option}, or gantry broker.")
         defaults = {**_DEV_DEFAULTS, "storePathRootDir": str(folder / "store")}
+        if slaves:
+            defaults |= {"brokerRole": "SYNC_MASTER", "minInSyncReplicas": str(1 + slaves)}
         # Variables meant for a real broker must not lead this one to its store or its cluster.
         broker_settings = load(BrokerSettings, None, overrides, {}, defaults=defaults)
         if print_settings:
             _print(broker_settings)
         else:
-            process.run(_dev_cluster(broker_settings, port, folder))
+            process.run(_dev_cluster(broker_settings, port, slaves, folder))
 
 
 @contextlib.asynccontextmanager
 async def _dev_cluster(
-    broker_settings: "BrokerSettings", port: int, folder: Path
+    broker_settings: "BrokerSettings", port: int, slaves: int, folder: Path
 ) -> AsyncIterator[None]:
     from gantry_broker import Broker
     from gantry_broker.endpoint import find_endpoint
@@ -147,7 +156,15 @@ async def _dev_cluster(
             address = (await stack.enter_async_context(NameServer(namesrv_settings))).address
         with _advising("--broker-port"):
             settings = broker_settings.model_copy(update={"namesrv_addr": address})
+            # The master is left first, so that its slaves confirm its last sends.
+            followers = await stack.enter_async_context(contextlib.AsyncExitStack())
             running = await stack.enter_async_context(Broker(settings))
+            for number in range(1, slaves + 1):
+                await followers.enter_async_context(
+                    Broker(_slave_settings(settings, number, folder))
+                )
+        if slaves:
+            await _until_in_sync(running, folder)
         typer.echo(
             f"Gantry is ready. The broker is at {running.address}, and its data in {folder}\n"
             f"\nNAMESRV_ADDR={address}\n"
@@ -157,6 +174,33 @@ async def _dev_cluster(
             "\nCtrl-C stops it."
         )
         yield
+
+
+def _slave_settings(master: "BrokerSettings", number: int, folder: Path) -> "BrokerSettings":
+    return master.model_copy(
+        update={
+            "broker_role": "SLAVE",
+            "broker_id": number,
+            "listen_port": 0,
+            "store_path_root_dir": folder / f"slave-{number}",
+            "store_path_commit_log": None,
+        }
+    )
+
+
+async def _until_in_sync(master: "Broker", folder: Path) -> None:
+    import asyncio
+
+    from gantry_service.errors import StartupError
+
+    for _ in range(_SYNC_PATIENCE_SECONDS * 50):
+        if master.has_enough_copies:
+            return
+        await asyncio.sleep(1 / 50)
+    raise StartupError(
+        f"The slaves are not in sync after {_SYNC_PATIENCE_SECONDS} s; the lines above say why. "
+        f"To let them copy anew, remove the slave-* folders in {folder}."
+    )
 
 
 @contextlib.contextmanager

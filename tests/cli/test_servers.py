@@ -114,6 +114,18 @@ def test_dev_keeps_its_data_in_the_folder_that_it_names(serve, tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"dev.log", "gantry-data", "lines"}
 
 
+def test_dev_with_a_slave_keeps_two_copies(serve, tmp_path):
+    (tmp_path / "lines").write_text("twice\n")
+    for count in (1, 2):
+        dev = serve("dev", *FREE_PORTS, "--slaves", "1")
+        assert gantry("produce", "notes", "--file", "lines", "-n", dev.address).returncode == 0
+        assert dev.stop() == 0
+        for store in ("store", "slave-1"):
+            with (tmp_path / "gantry-data" / store / "commitlog" / ("0" * 20)).open("rb") as log:
+                assert log.read(1 << 16).count(b"twice") == count
+        assert "Traceback" not in dev.log_text()
+
+
 def test_dev_ignores_variables_meant_for_a_real_broker(tmp_path):
     settings = printed_settings("dev", "--data", "here", GANTRY_STORE_PATH_ROOT_DIR="production")
     assert settings["storePathRootDir"] == str(tmp_path / "here" / "store")
