@@ -1,0 +1,56 @@
+# Each target sets up what it needs, in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+KERNELS := $(wildcard */gantry_*/*.pyx */gantry_*/*.pxd */gantry_*/*/*.pyx)
+export PYTHON
+# The recipe reads it from the environment, so that a file's name stays text.
+unexport INPUT
+demo: export DEMO_INPUT := $(value INPUT)
+
+.PHONY: demo test lint test-apache bench format clean needs-java needs-peers
+.NOTPARALLEL:
+
+demo: needs-java .venv/built
+	@$(BIN)/python examples/flash_sale/demo.py $${DEMO_INPUT:+--input "$$DEMO_INPUT"}
+
+test: needs-peers lint
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The same scenarios against Apache's servers, which shows that the tests themselves are right.
+test-apache: needs-peers .venv/tools
+	$(BIN)/pytest --broker apache tests/interop tests/client tests/cli tests/examples $(ARGS)
+
+bench: needs-peers .venv/tools
+	$(BIN)/python -m bench $(ARGS)
+
+format: .venv/tools
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+clean:
+	rm -rf .venv .cache build dist demo-output *.egg-info
+	find . -name '*.so' -path '*/gantry_*' -delete
+
+needs-java:
+	@scripts/require python cc java
+
+needs-peers:
+	@scripts/require python cc git javac mvn go unshare
+
+.venv/built: pyproject.toml setup.py requirements-dev.txt $(KERNELS)
+	@scripts/require python cc
+	@echo "Installing Gantry into .venv and compiling its kernel. This takes a few minutes, once."
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --constraint requirements-dev.txt Cython setuptools
+	@$(BIN)/pip install --quiet --constraint requirements-dev.txt --no-build-isolation --editable '.[all]'
+	@touch $@
+
+.venv/tools: .venv/built
+	@$(BIN)/pip install --quiet --requirement requirements-dev.txt
+	@touch $@
