@@ -5,6 +5,7 @@ A frame is: i32 length of all that follows, u8 header encoding, u24 header lengt
 
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport int32_t, uint8_t
@@ -17,6 +18,9 @@ from gantry_protocol._headers cimport Header, parse_header
 
 from gantry_protocol.codes import LANGUAGES, OWN_VERSION
 from gantry_protocol.errors import FrameTooLarge, MalformedFrame
+
+cdef extern from "Python.h":
+    bint PyUnicode_IS_ASCII(object text)
 
 MAX_FRAME_BYTES = MAX_FRAME
 
@@ -60,12 +64,14 @@ cdef class Command:
         cdef bytes frame
         cdef uint8_t* header
         cdef uint8_t* at
-        for name, value in (self.fields or {}).items():
+        for name, value in self.fields.items():
             texts.append(name)
             texts.append(value if type(value) is str else _field_text(name, value))
         size = 192
         for index in range(len(texts)):
-            texts[index] = _encodable(texts[index])
+            if not PyUnicode_IS_ASCII(<str?>texts[index]):
+                # Half a surrogate pair has no UTF-8.
+                texts[index] = texts[index].encode("utf-8", "replace").decode()
             size += 6 * _utf8(texts[index]).size + 8
         header = <uint8_t*>PyMem_Malloc(size)
         if header == NULL:
@@ -93,6 +99,13 @@ cdef class Command:
 
 
 cdef str _field_text(name, value):
+    cdef uint8_t digits[20]
+    cdef int overflow
+    cdef long long number
+    if type(value) is int:
+        number = PyLong_AsLongLongAndOverflow(value, &overflow)
+        if not overflow:
+            return to_text(span(digits, put_decimal(digits, number) - digits))
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, int):
@@ -100,10 +113,6 @@ cdef str _field_text(name, value):
     if isinstance(value, str):
         return str.__str__(value)
     raise TypeError(f"Header field {name!r} must be text, an integer or a boolean, not {value!r}")
-
-
-cdef inline str _encodable(str text):
-    return text if text.isascii() else text.encode("utf-8", "replace").decode()
 
 
 cdef inline Span _utf8(str text) except *:

@@ -4,10 +4,10 @@ Binary layout: i16 code, i8 language, i16 version, i32 opaque, i32 flag, i32 len
 i32 length + pairs of (i16 length + name, i32 length + value).
 """
 
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
-from libc.string cimport memchr
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memchr, memcpy
 
-from gantry_protocol._bytes cimport Span, get_i16, get_i32, is_word, parse_decimal, span
+from gantry_protocol._bytes cimport Span, get_i16, get_i32, is_word, parse_decimal, put_span, span
 
 
 cdef struct Reader:
@@ -189,13 +189,27 @@ cdef bint _skip_nested(Reader* reader) noexcept nogil:
 cdef inline bint _take_string(Reader* reader, Span* out) noexcept nogil:
     cdef const uint8_t* at = reader.at
     cdef const uint8_t* end = reader.end
-    while at < end and at[0] != c'\\':
-        if at[0] == c'"':
-            out[0] = span(reader.at, at - reader.at)
-            reader.at = at + 1
-            return True
+    at = _next_special(at, end)
+    if at == end or at[0] != c'"':
+        return _take_escaped_string(reader, out)
+    out[0] = span(reader.at, at - reader.at)
+    reader.at = at + 1
+    return True
+
+
+cdef inline const uint8_t* _next_special(const uint8_t* at, const uint8_t* end) noexcept nogil:
+    """Return where the next quote or backslash is, or else `end`."""
+    cdef uint64_t word, quotes, slashes, ones = 0x0101010101010101
+    # Eight bytes at a time: subtracting 1 from each sets the top bit of one that was 0.
+    while end - at >= 8:
+        memcpy(&word, at, 8)
+        quotes, slashes = word ^ (ones * c'"'), word ^ (ones * c'\\')
+        if ((quotes - ones) & ~quotes | (slashes - ones) & ~slashes) & (ones << 7):
+            break
+        at += 8
+    while at < end and at[0] != c'"' and at[0] != c'\\':
         at += 1
-    return _take_escaped_string(reader, out)
+    return at
 
 
 cdef bint _take_escaped_string(Reader* reader, Span* out) noexcept nogil:
@@ -207,11 +221,12 @@ cdef bint _take_escaped_string(Reader* reader, Span* out) noexcept nogil:
     cdef const char* meanings = b'"\\/\b\f\n\r\t'
     cdef const char* letter
     cdef int point, low
+    cdef Span plain
     while at < end and at[0] != c'"':
         if at[0] != c'\\':
-            written[0] = at[0]
-            written += 1
-            at += 1
+            plain = span(at, _next_special(at, end) - at)
+            written = put_span(written, plain)
+            at += plain.size
             continue
         point = _unicode_escape(at, end)
         if point >= 0:

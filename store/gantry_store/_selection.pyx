@@ -14,7 +14,11 @@ from gantry_protocol._records cimport (
 )
 from gantry_store._entries cimport ENTRY_BYTES, NO_MESSAGE, Queue
 
+cdef extern from *:
+    void __builtin_prefetch(const void* address) nogil
+
 cdef enum:
+    PREFETCH_BYTES = 2048
     MAX_IOVECS = 1024
     MAX_RECORD_BYTES = 64 * 1024 * 1024
 
@@ -24,6 +28,13 @@ cdef struct Pick:
     int64_t queue_offset
     int32_t size
     const uint8_t* data
+
+
+cdef inline void _prefetch(const Pick* pick) noexcept:
+    # A queue's records lie far apart, so the processor cannot guess where the next one is.
+    cdef Py_ssize_t position
+    for position in range(0, min(pick.size, PREFETCH_BYTES) if pick.data != NULL else 0, 64):
+        __builtin_prefetch(pick.data + position)
 
 
 @cython.boundscheck(False)
@@ -135,6 +146,8 @@ cdef class Selection:
         cdef list rejected = []
         for index in range(self.count):
             pick = self._picks[index]
+            if index + 1 < self.count:
+                _prefetch(&self._picks[index + 1])
             if (
                 pick.data != NULL
                 and view_record(span(pick.data, pick.size), &record)
