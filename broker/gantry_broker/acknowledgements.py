@@ -69,7 +69,8 @@ class Acknowledgements:
                 outcome = handler(connection, request)
             except NoRoom as no_room:
                 raise RetryLater(no_room.ready) from None
-            if appender.end == end or not isinstance(outcome, Command) or request.is_one_way:
+            is_settled = appender.end == end or appender.end <= self._log.confirmed
+            if is_settled or not isinstance(outcome, Command) or request.is_one_way:
                 return outcome
             frame = outcome.answering(request).encode()
             self._pending.append(_Pending(appender.end, connection, frame, None))

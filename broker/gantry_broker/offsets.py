@@ -36,11 +36,16 @@ class Offsets:
         self._unwritten: dict[str, dict[str, int]] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._shared_flush: asyncio.Task[None] | None = None
-        self.table.on_change.append(self._forget_unwritten)
+        self.table.on_change.append(self._forget_overruled)
 
-    def _forget_unwritten(self, keys: list[str]) -> None:
-        # On a slave, this is how its master's offsets replace those committed in its absence.
-        for key in keys:
+    def _forget_overruled(self, keys: list[str]) -> None:
+        # On a slave, its master's offsets replace those committed in the master's absence.
+        for key in () if self._store.takes_appends else keys:
+            self._unwritten.pop(key, None)
+
+    def _write(self, rows: Mapping[str, dict[str, int] | None]) -> None:
+        self._state.update(self.table, rows)
+        for key in rows:
             self._unwritten.pop(key, None)
 
     def _row(self, key: str) -> dict[str, int]:
@@ -82,7 +87,7 @@ class Offsets:
 
     def flush(self) -> None:
         if self._store.takes_appends:
-            self._state.update(self.table, {key: self._row(key) for key in self._unwritten})
+            self._write({key: self._row(key) for key in self._unwritten})
 
     async def until_stored(self) -> None:
         """Wait for all commits so far. Those of one turn of the loop share a record."""
@@ -92,6 +97,7 @@ class Offsets:
 
     async def _flush_together(self) -> None:
         self._shared_flush = None
+        self._store.log.check_alive()
         while True:
             try:
                 self.flush()
@@ -106,7 +112,7 @@ class Offsets:
         key, given = f"{topic}@{group}", {str(queue): offset for queue, offset in offsets.items()}
         if reset:
             self._state.update(self._resets, {key: self._resets.rows.get(key, {}) | given})
-        self._state.update(self.table, {key: self._row(key) | given})
+        self._write({key: self._row(key) | given})
         for listener in self.on_reset if reset else ():
             listener(topic, group)
 
@@ -129,7 +135,7 @@ class Offsets:
             if topic in (None, each_topic) and group in (None, each_group)
         ]
         self._state.update(self._resets, dict.fromkeys(self._resets.rows.keys() & keys))
-        self._state.update(self.table, dict.fromkeys(keys))
+        self._write(dict.fromkeys(keys))
 
     def close(self) -> None:
         if self._timer is not None:

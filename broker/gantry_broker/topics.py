@@ -184,5 +184,7 @@ class Topics:
     def delete(self, name: str) -> None:
         """Delete a topic with its messages. Groups' offsets are for the caller to remove."""
         self._store.delete_topic(legal_topic(name))
+        # Even if the next step fails, nobody may go on using the queues that are gone.
+        self._refresh([name])
         if name in self.table.rows:
             self._state.update(self.table, {name: None})
