@@ -111,8 +111,9 @@ def _delivered(record: Record) -> Copy:
     return Copy(*real_address(record), changed_properties(record, {"DELAY": ""}))
 
 
-def levels_of(store: Store, topics: Container[str]) -> list[Level]:
-    """Return the configured levels, and any beyond them that have a queue from earlier."""
-    in_use = {queue.queue_id for queue in store.queues.of_topic(names.SCHEDULE_TOPIC)}
-    queue_ids = in_use.union(range(len(store.config.delay_levels_ms)))
+def new_levels(store: Store, topics: Container[str], known: list[Level]) -> list[Level]:
+    """Return the further levels that are configured, or that have a queue nonetheless."""
+    queue_ids = {queue.queue_id for queue in store.queues.of_topic(names.SCHEDULE_TOPIC)}
+    queue_ids.update(range(len(store.config.delay_levels_ms)))
+    queue_ids.difference_update(level.number - 1 for level in known)
     return [Level(store, topics, queue_id) for queue_id in sorted(queue_ids)]

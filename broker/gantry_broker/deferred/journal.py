@@ -143,15 +143,13 @@ class Journal:
             for place, record in zip(batch, records, strict=True)
         ]
 
-    async def batches(self, places: Sequence[Place]) -> AsyncIterator[list[Record]]:
-        """Yield the records at these places, within a turn. Damaged ones are dropped."""
-        while places:
-            records = await self.read(places)
-            read = zip(places, records, strict=False)
-            if lost := [place.queue_offset for place, record in read if record is None]:
-                await self.give_up(lost, "they are damaged")
-            places = places[len(records) :]
-            yield [record for record in records if record is not None]
+    async def take(self, places: Sequence[Place]) -> tuple[list[Record], int]:
+        """Within a turn, read a batch and drop what is damaged. Also count the places used."""
+        records = await self.read(places)
+        read = zip(places, records, strict=False)
+        if lost := [place.queue_offset for place, record in read if record is None]:
+            await self.give_up(lost, "they are damaged")
+        return [record for record in records if record is not None], len(records)
 
     # Settling
 
@@ -161,6 +159,11 @@ class Journal:
         async with self._lock:
             await self._complete_last()
             yield
+
+    async def complete(self) -> None:
+        """Complete the last settlement, if it was cut short."""
+        async with self._lock:
+            await self._complete_last()
 
     async def mark(self, mark: Mark) -> None:
         """Append a mark. Unless it only drops records, copies must follow before any await."""

@@ -16,7 +16,7 @@ TIMER_DELIVER = "TIMER_DELIVER_MS"
 # On a timer of Apache's that stands for the recall of another.
 TIMER_RECALLS = "TIMER_DEL_UNIQKEY"
 CHECK_TIMES = "TRANSACTION_CHECK_TIMES"
-# On a half message that was appended again: the log offset and queue offset of the first.
+# On a half message that was appended again: the first's log offset, queue offset and store time.
 HALF_ORIGIN = "GANTRY_HALF_ORIGIN"
 
 # Apache rounds a due time down to a multiple of this, by at most a second.

@@ -1,13 +1,22 @@
 """Connects delay levels, timers and transactions to the broker."""
 
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from functools import partial
 
 from gantry_broker.core import Core
-from gantry_broker.deferred.delays import levels_of
+from gantry_broker.deferred.backlog import Backlog
+from gantry_broker.deferred.check_backs import CheckBacks
+from gantry_broker.deferred.decisions import Decisions
 from gantry_broker.deferred.diversion import Diversion
+from gantry_broker.deferred.halves import CHECK, PARK
+from gantry_broker.deferred.journal import DELIVER
+from gantry_broker.deferred.recall import Recall
 from gantry_broker.tasks import keep_running
+from gantry_protocol.codes import RequestCode
+from gantry_protocol.frames import Command
 from gantry_store.state import Table
+from gantry_transport import json_reply
 
 
 def tables() -> list[Table]:
@@ -15,8 +24,62 @@ def tables() -> list[Table]:
 
 
 async def install(core: Core, stack: AsyncExitStack) -> None:
+    backlog = Backlog(core.store, core.topics.all)
+    await backlog.load()
+    stack.push_async_callback(backlog.save_last)
+    timers = backlog.timers
+    decisions = Decisions(backlog.halves, is_master=core.is_master)
+    check_backs = CheckBacks(core.settings, backlog.halves, core.topics, core.producers)
+    recall = Recall(core.settings, timers.ledger, core.topics, is_master=core.is_master)
     core.posting.divert = Diversion(core.settings, core.store.config).divert
-    for level in levels_of(core.store, core.topics.all):
-        await level.catch_up()
-        if core.is_master:
-            keep_running(stack, partial(level.keep_delivering, core.arrivals))
+    core.serve(
+        {
+            RequestCode.END_TRANSACTION: decisions.end_transaction,
+            RequestCode.RESUME_CHECK_HALF_MESSAGE: check_backs.resume,
+            RequestCode.RECALL_MESSAGE: recall.recall,
+            RequestCode.GET_ALL_DELAY_OFFSET: lambda connection, request: _delay_offsets(backlog),
+        }
+    )
+    core.runtime_info.append(partial(_counts, backlog, decisions, recall))
+    keep_running(stack, timers.keep_saving)
+    keep_running(stack, backlog.keep_saving_halves)
+    if not core.is_master:
+        keep_running(stack, backlog.keep_following)
+        return
+    core.before_expiry.append(backlog.move_before)
+    for level in backlog.levels:
+        keep_running(stack, partial(level.keep_delivering, core.arrivals))
+    keep_running(stack, partial(timers.keep_firing, core.arrivals))
+    keep_running(stack, decisions.keep_deciding)
+    keep_running(stack, check_backs.keep_checking)
+    stack.push_async_callback(decisions.finish)
+
+
+def _delay_offsets(backlog: Backlog) -> Command:
+    return json_reply({"offsetTable": backlog.delay_offsets()})
+
+
+def _counts(backlog: Backlog, decisions: Decisions, recall: Recall) -> Mapping[str, object]:
+    levels, timers, halves = backlog.levels, backlog.timers, backlog.halves
+    return {
+        # Apache's keys: each level's next offset and its end.
+        **{
+            f"scheduleMessageOffset_{level.number}": f"{level.next_offset},{count}"
+            for level in levels
+            if (count := level.journal.queue.count)
+        },
+        "timerOffsetBehind": timers.unindexed,
+        "delayedPending": sum(level.pending for level in levels),
+        "delayedDelivered": sum(level.journal.copied[DELIVER] for level in levels),
+        "timersPending": timers.ledger.pending,
+        "timersDelivered": timers.ledger.journal.copied[DELIVER],
+        "timersRecalled": recall.recalled,
+        "timerLatenessMillis": timers.lateness_ms,
+        "transactionsPending": halves.pending,
+        "transactionsCommitted": halves.journal.copied[DELIVER],
+        "transactionsRolledBack": decisions.rolled_back,
+        "transactionChecks": halves.journal.copied[CHECK],
+        "transactionsGivenUp": halves.journal.copied[PARK],
+        "transactionDecisionsRefused": decisions.refused,
+        "deferredUndeliverable": sum(journal.undeliverable for journal in backlog.journals),
+    }

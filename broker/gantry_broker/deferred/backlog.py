@@ -1,0 +1,83 @@
+"""Everything that waits in one store: delayed messages, timers and half messages."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Container
+
+from gantry_broker.deferred.delays import new_levels
+from gantry_broker.deferred.halves import half_ledger
+from gantry_broker.deferred.journal import Journal
+from gantry_broker.deferred.ledger import SNAPSHOT_EVERY
+from gantry_broker.deferred.timers import Timers, timer_ledger
+from gantry_store.errors import StoreUnavailable
+from gantry_store.store import Store
+
+log = logging.getLogger(__name__)
+
+FOLLOW_SECONDS = 0.2
+SAVE_SECONDS = 1
+CLOSE_SECONDS = 30
+
+
+class Backlog:
+    def __init__(self, store: Store, topics: Container[str]) -> None:
+        self.store = store
+        self.levels = new_levels(store, topics, [])
+        self.timers = Timers(timer_ledger(store, topics))
+        self.halves = half_ledger(store, topics)
+        self._topics = topics
+
+    @property
+    def journals(self) -> list[Journal]:
+        delays = (level.journal for level in self.levels)
+        return [*delays, self.timers.ledger.journal, self.halves.journal]
+
+    def delay_offsets(self) -> dict[int, int]:
+        """Return the next offset of each level that has had a message."""
+        return {each.number: each.next_offset for each in self.levels if each.journal.queue.count}
+
+    async def load(self) -> None:
+        for level in self.levels:
+            await level.catch_up()
+        await self.timers.load()
+        await self.halves.load()
+
+    async def keep_following(self) -> None:
+        """On a slave, learn from the log what its master has settled."""
+        while True:
+            self.levels += new_levels(self.store, self._topics, self.levels)
+            for level in self.levels:
+                await level.catch_up()
+            await self.halves.catch_up()
+            await self.timers.follow()
+            await asyncio.sleep(FOLLOW_SECONDS)
+
+    async def keep_saving_halves(self) -> None:
+        while True:
+            await asyncio.sleep(SAVE_SECONDS)
+            if self.halves.unsaved >= SNAPSHOT_EVERY:
+                await self.halves.save(self.halves.snapshot())
+
+    async def move_before(self, log_offset: int) -> None:
+        """Append again, durably, all that still waits before a log offset."""
+        store = self.store
+        await store.log.until_confirmed(min(log_offset, store.end))
+        for level in self.levels:
+            await level.move_before(log_offset)
+        await self.timers.ledger.move_before(log_offset)
+        await self.halves.move_before(log_offset)
+        end = store.end
+        await store.log.until_flushed(end)
+        await store.log.until_confirmed(end)
+
+    async def save_last(self) -> None:
+        """Shorten the next start. Nothing is lost if this fails."""
+        try:
+            with contextlib.suppress(StoreUnavailable, TimeoutError):
+                async with asyncio.timeout(CLOSE_SECONDS):
+                    await self.timers.save_last()
+                    if self.halves.unsaved:
+                        await self.halves.save(self.halves.snapshot())
+        except OSError as error:
+            log.warning("The next start will read more of the log, as saving failed: %s", error)

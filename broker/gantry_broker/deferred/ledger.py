@@ -1,0 +1,160 @@
+"""Knows which records of a queue are settled, where that can happen in any order.
+
+The marks in the log decide. A snapshot only shortens their replay: it names the last records that
+it covers, and is used only if the log still holds those very records.
+"""
+
+import asyncio
+import json
+import logging
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gantry_broker.deferred.journal import MAX_BATCH_RECORDS, MOVE, Journal, Mark
+from gantry_broker.deferred.settled import Settled
+from gantry_protocol.records import Record
+from gantry_store._entries import Queue
+
+log = logging.getLogger(__name__)
+
+# About how many offsets a start may have to replay.
+SNAPSHOT_EVERY = 200_000
+_MARKS_PER_READ = 256
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    marks_end: int
+    source_end: int
+    base: int
+    bits: bytes
+    # Whatever else the owner has derived from the queue up to `source_end`.
+    extra: Any
+
+
+class Ledger:
+    def __init__(self, journal: Journal, path: Path) -> None:
+        self.journal = journal
+        self.settled = Settled()
+        self.unsaved = 0
+        self._path = path
+        self._store = journal.store
+        self._marks_end = 0
+        self._settled_end = 0
+        journal.on_mark = self._apply_own
+
+    @property
+    def pending(self) -> int:
+        self.forget_expired()
+        return self.settled.count_missing(self.journal.queue.count)
+
+    def forget_expired(self) -> None:
+        self.settled.add_below(self.journal.queue.first)
+
+    def _apply_own(self, mark: Mark) -> None:
+        self._apply(mark)
+        self._marks_end = self.journal.marks.count
+
+    def _apply(self, mark: Mark) -> None:
+        stop = self.journal.queue.count
+        if mark.below:
+            self.settled.add_below(min(mark.below, stop))
+        self.settled.add(mark.offsets, stop)
+        self._settled_end = max(self._settled_end, mark.end)
+        self.unsaved += len(mark.offsets) + 4
+
+    async def catch_up(self) -> None:
+        """Apply the marks that this process did not write."""
+        journal, reader = self.journal, self._store.reader
+        marks = journal.marks
+        stop = marks.count_below(self._store.log.written)
+        self.forget_expired()
+        while max(self._marks_end, marks.first) < stop:
+            records, after = await reader.records(marks, self._marks_end, stop, _MARKS_PER_READ)
+            for record in records:
+                self._apply(Mark.of(record))
+            self._marks_end = after
+        journal.start_after(self._settled_end)
+        self.forget_expired()
+
+    async def move_before(self, log_offset: int) -> None:
+        """Append again what is unsettled before a log offset."""
+        journal = self.journal
+        stop = await journal.offset_at(log_offset)
+        start: int | None = 0
+        while start is not None:
+            async with journal.turn():
+                records, start = await self.next_pending(start, stop)
+                await journal.settle(MOVE, records)
+            await asyncio.sleep(0)
+
+    async def next_pending(self, start: int, stop: int) -> tuple[list[Record], int | None]:
+        """Within a turn, read a batch of unsettled records, and say where to go on, if at all."""
+        start = max(start, self.journal.queue.first)
+        offsets = self.settled.missing(start, stop, MAX_BATCH_RECORDS)
+        if not offsets:
+            return [], None
+        records, taken = await self.journal.take(await self.journal.places(offsets))
+        return records, offsets[taken - 1] + 1
+
+    # Snapshots
+
+    def snapshot(self, source_end: int = 0, extra: Any = None) -> Snapshot:
+        self.forget_expired()
+        self.unsaved = 0
+        settled = self.settled
+        return Snapshot(self._marks_end, source_end, settled.base, bytes(settled.bits), extra)
+
+    async def save(self, snapshot: Snapshot) -> None:
+        store, journal = self._store, self.journal
+        # It must never be ahead of what survives a power cut.
+        await store.log.until_flushed(store.end)
+        head = {
+            "version": _VERSION,
+            "marks": await self._stamp(journal.marks, snapshot.marks_end),
+            "source": await self._stamp(journal.queue, snapshot.source_end),
+            "base": snapshot.base,
+            "extra": snapshot.extra,
+        }
+        content = json.dumps(head).encode() + b"\n" + snapshot.bits
+        await store.upkeep.worker.run(
+            lambda: store.parts.disk.replace_file(self._path, zlib.compress(content, 1))
+        )
+
+    async def _stamp(self, queue: Queue, end: int) -> list[int]:
+        records: list[Record] = []
+        if queue.first < end <= queue.count:
+            records, _ = await self._store.reader.records(queue, end - 1, end, 1)
+        return [end, *(each for one in records for each in (one.log_offset, one.store_timestamp))]
+
+    async def load(self) -> tuple[int, Any]:
+        """Learn what is settled. Return the snapshot's `source_end` and `extra`, or 0 and None."""
+        source_end, extra = 0, None
+        try:
+            source_end, extra = await self._load_snapshot()
+        except FileNotFoundError:
+            pass
+        except (OSError, ValueError, KeyError, TypeError, IndexError, zlib.error) as error:
+            log.warning("%s is unusable (%s); rebuilding it from the log.", self._path, error)
+        await self.catch_up()
+        return source_end, extra
+
+    async def _load_snapshot(self) -> tuple[int, Any]:
+        journal = self.journal
+        content = zlib.decompress(await self._store.reader.pool.run(self._path.read_bytes))
+        text, _, bits = content.partition(b"\n")
+        head = json.loads(text)
+        if head["version"] != _VERSION:
+            raise ValueError("it has another format")
+        for queue, stamp in ((journal.marks, head["marks"]), (journal.queue, head["source"])):
+            end = stamp[0]
+            if end > queue.count or (end > queue.first and stamp != await self._stamp(queue, end)):
+                raise ValueError("it does not match the commit log")
+        # Marks that have expired spoke only of records that have.
+        if head["marks"][0] > journal.marks.first:
+            self.settled, self._marks_end = Settled(head["base"], bits), head["marks"][0]
+            self._settled_end = head["base"] + int.from_bytes(bits, "little").bit_length()
+        return head["source"][0], head["extra"]

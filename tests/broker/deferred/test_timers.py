@@ -1,0 +1,103 @@
+import random
+
+import pytest
+
+from gantry_broker.deferred.handles import Handle
+from gantry_store.store import now_ms
+from testbed import wait_until
+from tests.broker.deferred.requests import HOUR_MS, recall, send_timer, timer_request
+from tests.broker.wire import send_request
+
+YEAR_MS = 365 * 24 * HOUR_MS
+
+
+def test_timers_fire_in_order_of_time_and_never_early(wire, topic):
+    send_timer(wire, topic, b"next year", YEAR_MS)
+    start = (now_ms() + 2500) // 1000 * 1000
+    dues = [start + each for each in random.Random(1).choices(range(300), k=600)] + [start]
+    responses = wire.ask_all(
+        [timer_request(topic, b"%d" % number, due) for number, due in enumerate(dues)]
+    )
+    assert all("recallHandle" in response.fields for response in responses)
+
+    wait_until(lambda: wire.max_offset(topic) == len(dues), "the timers")
+    records = wire.read_all(topic)
+    assert [int(each.body) for each in records] == sorted(range(len(dues)), key=dues.__getitem__)
+    assert all(each.store_timestamp >= dues[int(each.body)] for each in records)
+
+
+def test_relative_times_have_priority_and_a_past_time_is_no_timer(wire, topic):
+    tomorrow, before = str(now_ms() + 24 * HOUR_MS), now_ms()
+    wire.send(topic, b"sec", 0, {"TIMER_DELAY_SEC": "1", "TIMER_DELAY_MS": "99999999"})
+    wire.send(topic, b"ms", 1, {"TIMER_DELAY_MS": "250", "TIMER_DELIVER_MS": tomorrow})
+    assert "recallHandle" not in wire.send(topic, b"past", 2, {"TIMER_DELIVER_MS": "1000"})
+    assert wire.bodies(topic, 2) == [b"past"]
+
+    wait_until(lambda: wire.max_offset(topic, 0) and wire.max_offset(topic, 1), "both timers")
+    [by_seconds], [by_ms] = wire.read_all(topic, 0), wire.read_all(topic, 1)
+    assert by_seconds.store_timestamp > before + 1000
+    assert by_ms.store_timestamp > before + 250
+
+    wire.send(topic, b"sent on", 3, by_seconds.properties)
+    assert wire.bodies(topic, 3) == [b"sent on"]
+
+
+@pytest.mark.parametrize(
+    ("properties", "cause"),
+    [
+        ({"TIMER_DELAY_SEC": str(367 * 86_400)}, "timerMaxDelaySec"),
+        ({"TIMER_DELIVER_MS": "9" * 18}, "timerMaxDelaySec"),
+        ({"TIMER_DELAY_SEC": "9" * 18}, "timerMaxDelaySec"),
+        ({"TIMER_DELIVER_MS": "9" * 19}, "whole number"),
+        ({"TIMER_DELAY_MS": "1.5"}, "whole number"),
+        ({"TIMER_DELAY_MS": "5000", "pad": "x" * 32_600}, "limit for a message that waits"),
+    ],
+)
+def test_bad_timer_is_refused(wire, topic, properties, cause):
+    wire.send(topic)
+    response = wire.ask(send_request(topic, properties=properties))
+
+    assert response.code == 13
+    assert cause in response.remark
+
+
+def test_recalled_timer_never_fires(wire, topic):
+    recalled = send_timer(wire, topic, b"recalled", 1500)
+    kept = send_timer(wire, topic, b"kept", 1501)
+
+    for _ in range(2):
+        response = recall(wire, topic, recalled)
+        assert (response.code, response.fields["msgId"]) == (0, recalled["transactionId"])
+    wait_until(lambda: wire.max_offset(topic), "the other timer")
+    assert wire.bodies(topic) == [b"kept"]
+    assert "has passed" in recall(wire, topic, kept).remark
+
+
+def test_handle_that_names_no_timer_is_refused(wire, topic):
+    sent = send_timer(wire, topic, b"pending", HOUR_MS)
+    handle = Handle.decode(sent["recallHandle"])
+    for text, cause in {
+        "☃": "garbled",
+        "djE=": "garbled",
+        handle._replace(topic="other").encode(): "is for topic 'other'",
+        handle._replace(broker="other").encode(): "on broker 'other'",
+        handle._replace(unique_id="AB").encode(): "no timer with that handle",
+        handle._replace(time_ms=handle.time_ms + 1).encode(): "no timer with that handle",
+    }.items():
+        response = recall(wire, topic, {"recallHandle": text})
+        assert response.code == 604
+        assert cause in response.remark
+
+
+def test_settings_switch_timers_recall_and_transactions_off(new_cluster, connect):
+    settings = {"timerWheelEnable": False, "recallMessageEnable": False}
+    wire = connect(new_cluster(rejectTransactionMessage=True, **settings).broker_address)
+    wire.send("orders")
+
+    timer = wire.ask(timer_request("orders", b"x", now_ms() + HOUR_MS))
+    half = wire.ask(send_request("orders", properties={"TRAN_MSG": "true", "PGROUP": "shop"}))
+    recalled = recall(wire, "orders", {"recallHandle": "x"})
+    assert (timer.code, half.code, recalled.code) == (13, 16, 16)
+    assert "timerWheelEnable" in timer.remark
+    assert "rejectTransactionMessage" in half.remark
+    assert "recallMessageEnable" in recalled.remark
