@@ -6,6 +6,7 @@ retention, and editing the configuration file still has its effect.
 """
 
 import asyncio
+import contextlib
 import json
 import logging
 
@@ -44,23 +45,29 @@ class Configuration:
         """Apply saved updates before anything else has run, which is why the read blocks."""
         try:
             saved = json.loads(self._path.read_bytes())
+            replaced = {key: str(each["replaces"]) for key, each in saved.items()}
+            if self._settings.version:
+                # A slave has reopened its store, and the updates have been in effect all along.
+                self._configured |= replaced
+                return
             updates = {
                 key: str(each["value"])
                 for key, each in saved.items()
-                if each["replaces"] == self._configured.get(key)
+                if replaced[key] == self._configured.get(key)
             }
             if updates:
                 self._settings.update(updates)
                 log.info("Remote updates are still in effect: %s.", _listed(updates))
-            if len(updates) < len(saved):
-                await self._save()
         except FileNotFoundError:
-            pass
+            return
         except (OSError, ValueError, KeyError, TypeError, AttributeError, SettingError) as error:
             raise StartupError(
                 f"Cannot apply the settings saved in {self._path} ({error}). Delete that file to "
                 "start with the configured settings alone."
             ) from None
+        if len(updates) < len(saved):
+            with contextlib.suppress(OSError):  # A full disk must not prevent a start.
+                await self._save()
 
     def _show(self, connection: Connection, request: Command) -> Command:
         version = {"counter": self._settings.version, "timestamp": self._changed_at}

@@ -10,16 +10,14 @@ import time
 
 from gantry_broker.admin.history import SAMPLE_SECONDS, Growth, History, Key
 from gantry_broker.admin.pacing import paced
+from gantry_broker.admin.pulls import Pulls
 from gantry_broker.groups import Groups
 from gantry_broker.topics import Topics
 from gantry_broker.traffic import Traffic
 from gantry_protocol import names
-from gantry_protocol.frames import Command
 from gantry_store._entries import Queue
 from gantry_store.state import STATE_TOPIC
 from gantry_store.store import Store
-from gantry_transport import Connection, Handler
-from gantry_transport.service import Outcome
 
 TOPIC_PUT, GROUP_GET = "TOPIC_PUT_NUMS", "GROUP_GET_NUMS"
 _OF_TOPIC = (TOPIC_PUT, "TOPIC_PUT_SIZE")
@@ -36,7 +34,9 @@ def is_system(topics: Topics, name: str) -> bool:
 
 
 class Counters:
-    def __init__(self, store: Store, topics: Topics, groups: Groups, traffic: Traffic) -> None:
+    def __init__(
+        self, store: Store, topics: Topics, groups: Groups, traffic: Traffic, pulls: Pulls
+    ) -> None:
         # A counter that is still zero is absent.
         self.totals: dict[Key, int] = {}
         # The users' messages in and out as of the last two midnights.
@@ -47,20 +47,13 @@ class Counters:
         self._traffic = traffic.by_topic_and_group
         self._history = History(time.monotonic())
         self._today = datetime.date.today()
-        self._pulls = 0
+        self._pulls = pulls
         # What each queue had counted when last seen. At first that is what recovery replayed.
         self._seen: dict[str, dict[Queue, tuple[int, int]]] = {}
         for queue in store.queues:
             self._seen.setdefault(queue.topic, {})[queue] = queue.messages_in, queue.bytes_in
         topics.on_change.append(self._topics_changed)
         groups.table.on_change.append(self._groups_changed)
-
-    def counting_pulls(self, handler: Handler) -> Handler:
-        def handle(connection: Connection, request: Command) -> Outcome:
-            self._pulls += 1
-            return handler(connection, request)
-
-        return handle
 
     def growth(self, key: Key, window: int) -> Growth:
         """Return a counter's growth, as far as it has been counted."""
@@ -106,8 +99,7 @@ class Counters:
             self.count_topic(topic.decode())
         async for pair in paced(list(self._traffic)):
             self.count_group(*pair)
-        self._add(PULLS, self._pulls)
-        self._pulls = 0
+        self._add(PULLS, self._pulls.count - self.totals.get(PULLS, 0))
 
     async def keep_sampling(self) -> None:
         while True:
@@ -115,6 +107,7 @@ class Counters:
             await self.count_all()
             self._history.record(time.monotonic(), self.totals)
             self.begin_day(datetime.date.today())
+            self._pulls.forget_old()
 
     def begin_day(self, today: datetime.date) -> None:
         if today > self._today:

@@ -5,6 +5,7 @@ from typing import Any
 from gantry_broker.admin.counters import GROUP_GET, TOPIC_PUT, Counters
 from gantry_broker.admin.history import MINUTE
 from gantry_broker.admin.pacing import paced, paced_reply
+from gantry_broker.admin.pulls import Pulls
 from gantry_broker.consumers import Consumers
 from gantry_broker.groups import Groups
 from gantry_broker.offsets import Offsets
@@ -29,6 +30,7 @@ class Progress:
         consumers: Consumers,
         traffic: Traffic,
         counters: Counters,
+        pulls: Pulls,
     ) -> None:
         self._broker_name = broker_name
         self._address = address
@@ -40,6 +42,7 @@ class Progress:
         self._consumers = consumers
         self._traffic = traffic
         self._counters = counters
+        self._pulls = pulls
 
     @property
     def handlers(self) -> dict[int, Handler]:
@@ -75,7 +78,8 @@ class Progress:
         group = text_field(request, "consumerGroup")
         if not (names := [each for each in request.fields.get("topicList", "").split(";") if each]):
             topic = request.fields.get("topic", "").strip()
-            names = self._still_wanted(group, [topic] if topic else self._topics_read_by(group))
+            names = [topic] if topic else self._topics_read_by(group)
+            names = self._pulls.still_wanted(group, names)
         return await paced_reply(await self._stats(group, self._existing(names)))
 
     async def _of_all_groups(self, connection: Connection, request: Command) -> Command:
@@ -87,7 +91,7 @@ class Progress:
         async for group, names in paced(read_by.items()):
             by_topic = [
                 await self._stats(group, [topic])
-                for topic in self._existing(self._still_wanted(group, names))
+                for topic in self._existing(self._pulls.still_wanted(group, names))
                 if topic.ordered or not only_ordered
             ]
             for row in (row for stats in by_topic for row in stats["offsetTable"].values()):
@@ -105,11 +109,6 @@ class Progress:
 
     def _topics_read_by(self, group: str) -> list[str]:
         return [topic for topic, each in self._offsets.pairs() if each == group]
-
-    def _still_wanted(self, group: str, names: list[str]) -> list[str]:
-        """A running group's lag leaves out the topics that it no longer subscribes to."""
-        subscribed = self._consumers.subscriptions(group)
-        return [name for name in names if name in subscribed or not subscribed]
 
     def _existing(self, names: list[str]) -> list[TopicConfig]:
         return [self._topics.all[name] for name in dict.fromkeys(names) if name in self._topics.all]

@@ -6,6 +6,7 @@ from functools import partial
 from gantry_broker.acknowledgements import Acknowledgements
 from gantry_broker.admin.connections import members_of
 from gantry_broker.admin.pacing import paced, paced_reply
+from gantry_broker.admin.pulls import Pulls
 from gantry_broker.checks import legal_group
 from gantry_broker.consumers import Consumers
 from gantry_broker.groups import Groups
@@ -37,6 +38,7 @@ class Resets:
         offsets: Offsets,
         consumers: Consumers,
         traffic: Traffic,
+        pulls: Pulls,
         acks: Acknowledgements,
     ) -> None:
         self._settings = settings
@@ -46,6 +48,7 @@ class Resets:
         self._offsets = offsets
         self._consumers = consumers
         self._traffic = traffic
+        self._pulls = pulls
         self._acks = acks
 
     @property
@@ -140,17 +143,18 @@ class Resets:
         source = text_field(request, "srcGroup")
         target = legal_group(text_field(request, "destGroup"))
         wanted = request.fields.get("topic", "").strip()
-        subscribed = {} if bool_field(request, "offline") else self._consumers.subscriptions(source)
 
         def copy() -> None:
-            for topic, group in self._offsets.pairs():
-                if (
-                    group == source
-                    and wanted in ("", topic)
-                    and topic in self._topics.all
-                    and (topic in subscribed or not subscribed)
-                ):
-                    self._offsets.assign(topic, target, self._offsets.of(topic, group), reset=False)
+            topics = [
+                topic
+                for topic, group in self._offsets.pairs()
+                if group == source and wanted in ("", topic) and topic in self._topics.all
+            ]
+            if not bool_field(request, "offline"):
+                topics = self._pulls.still_wanted(source, topics)
+            for topic in topics if source != target else ():
+                self._offsets.remove(topic=topic, group=target)
+                self._offsets.assign(topic, target, self._offsets.of(topic, source), reset=False)
 
         await self._acks.durably(copy)
         return reply()

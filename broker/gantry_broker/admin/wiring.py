@@ -8,6 +8,7 @@ from gantry_broker.admin.counters import Counters
 from gantry_broker.admin.entries import Entries
 from gantry_broker.admin.groups import GroupAdmin
 from gantry_broker.admin.progress import Progress
+from gantry_broker.admin.pulls import Pulls
 from gantry_broker.admin.relays import Relays
 from gantry_broker.admin.resets import Resets
 from gantry_broker.admin.statistics import Statistics
@@ -39,17 +40,20 @@ async def install(core: Core, stack: AsyncExitStack) -> None:
     name, address = settings.current.broker_name, core.endpoint.address
     configuration = Configuration(settings, store)
     await configuration.restore()
-    counters = Counters(store, topics, groups, traffic)
+    pulls = Pulls(consumers)
+    counters = Counters(store, topics, groups, traffic, pulls)
     keep_running(stack, counters.keep_sampling)
     served = core.service.handlers
     for pull in (RequestCode.PULL_MESSAGE, RequestCode.LITE_PULL_MESSAGE):
-        served[pull] = counters.counting_pulls(served[pull])
+        served[pull] = pulls.watching(served[pull])
     for part in (
         configuration,
         TopicAdmin(store, topics, offsets, counters, acks, core.registration),
         GroupAdmin(settings, groups, offsets, acks),
-        Progress(name, address, store, topics, groups, offsets, consumers, traffic, counters),
-        Resets(settings, store, topics, groups, offsets, consumers, traffic, acks),
+        Progress(
+            name, address, store, topics, groups, offsets, consumers, traffic, counters, pulls
+        ),
+        Resets(settings, store, topics, groups, offsets, consumers, traffic, pulls, acks),
         Connections(consumers, core.producers),
         Relays(name, store.reader, topics, groups, consumers),
         Statistics(settings, store, consumers, counters, core.runtime_info),

@@ -62,6 +62,9 @@ def test_running_group_has_no_lag_on_a_topic_that_it_has_dropped(wire, topic, gr
     wire.ask(heartbeat_request("client", group, {"another": "*"}))
     assert body_of(wire.call(208, consumerGroup=group))["offsetTable"] == {}
     assert len(body_of(wire.call(208, consumerGroup=group, topicList=topic))["offsetTable"]) == 4
+    # A pull that brings its own subscription counts as one.
+    wire.pull(topic, group=group)
+    assert len(body_of(wire.call(208, consumerGroup=group))["offsetTable"]) == 4
 
 
 def test_stopped_group_is_reset_skipped_and_cloned(wire, topic, group, unique):
@@ -76,6 +79,7 @@ def test_stopped_group_is_reset_skipped_and_cloned(wire, topic, group, unique):
     assert reset(timestamp=-1)[0] == 3
     assert reset(timestamp=0, queueId=0, offset=2) == {0: 2}
     clone = unique()
+    commit(wire, topic, clone, 9)
     assert wire.call(314, srcGroup=group, destGroup=clone, offline=True).code == 0
     assert wire.committed(topic, clone) == 2
 
