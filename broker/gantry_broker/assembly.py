@@ -35,7 +35,7 @@ from gantry_broker.traffic import Traffic
 from gantry_store.errors import StoreUnavailable
 from gantry_store.state import State
 from gantry_store.store import Store
-from gantry_transport import Server, Service
+from gantry_transport import Connection, Server, Service
 
 DRAIN_SECONDS = 10
 
@@ -108,19 +108,27 @@ def _serve_clients(core: Core, stack: AsyncExitStack) -> tuple[Sending, Deliveri
     sending = Sending(settings, store, topics, core.posting, retries, core.acks)
     deliveries = Deliveries(settings, store, core.arrivals, core.traffic, is_master=core.is_master)
     heartbeats = Heartbeats(settings, topics, groups, core.consumers, core.producers, core.leases)
+    pulling = Pulling(
+        settings, store, topics, groups, core.consumers, core.offsets, core.traffic, deliveries
+    )
     for part in (
         sending,
         retries,
         heartbeats,
         core.leases,
         Replies(settings, core.endpoint, store, topics, sending, core.producers),
-        Pulling(settings, store, topics, groups, core.consumers, core.offsets, deliveries),
+        pulling,
         Positions(store, topics, groups, core.offsets),
         Lookups(settings, store),
     ):
         core.serve(part.handlers)
-    core.service.intake = sending.take
-    core.service.on_close += [deliveries.connection_closed, heartbeats.connection_closed]
+
+    def take(connection: Connection, data: bytearray | memoryview, start: int, end: int) -> int:
+        start = sending.take(connection, data, start, end)
+        return start if start == end else pulling.outlet.take(connection, data, start, end)
+
+    core.service.intake = take
+    core.service.on_close += [each.connection_closed for each in (deliveries, pulling, heartbeats)]
     keep_running(stack, heartbeats.keep_dropping_silent_clients)
     return sending, deliveries
 

@@ -45,6 +45,8 @@ class Consumers:
         self.with_shared_client_id: set[str] = set()
         self.differing_subscriptions_total = 0
         self.shared_client_id_total = 0
+        # Called with a group that a member has joined or left, or changed its terms in.
+        self.on_change: list[Callable[[str], None]] = []
         self._settings = settings
         self._configs = groups
         self._groups_of: dict[Connection, set[str]] = {}
@@ -60,7 +62,10 @@ class Consumers:
             or before.subscriptions.keys() != member.subscriptions.keys()
         ):
             self._changed(group)
-        elif before.subscriptions != member.subscriptions:
+        elif (before.subscriptions, before.message_model) != (
+            member.subscriptions,
+            member.message_model,
+        ):
             self._review(group)
 
     def leave(self, group: str, connection: Connection) -> None:
@@ -109,6 +114,8 @@ class Consumers:
 
     def _review(self, group: str) -> None:
         """Say so when a group comes into a state in which it silently loses or repeats messages."""
+        for listener in self.on_change:
+            listener(group)
         members = list(self.groups.get(group, {}).values())
         by_interests = {
             interests: member

@@ -46,6 +46,13 @@ class Pull:
     # Whether `offset` has moved past messages that did not match.
     has_skipped: bool = False
 
+    def constant_fields(self, suggested_broker: int) -> dict[str, int]:
+        return {
+            "suggestWhichBrokerId": suggested_broker,
+            "topicSysFlag": self.topic.sys_flag,
+            "groupSysFlag": self.group.sys_flag,
+        }
+
 
 class _Hold:
     __slots__ = ("deliveries", "pull", "timer")
@@ -225,9 +232,7 @@ class Deliveries:
             "nextBeginOffset": pull.offset,
             "minOffset": queue.first,
             "maxOffset": self._reader.max_offset(queue),
-            "suggestWhichBrokerId": self._suggested_broker(pull, selection),
-            "topicSysFlag": pull.topic.sys_flag,
-            "groupSysFlag": pull.group.sys_flag,
+            **pull.constant_fields(self._suggested_broker(pull, selection)),
         }
         response = Command(code, fields, b"", remark)
         traffic = self._traffic.of(queue.topic, pull.group.name)

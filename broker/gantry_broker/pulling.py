@@ -1,5 +1,12 @@
-"""Pulls: checks one against its group's and topic's terms, and hands it to the deliveries."""
+"""Pulls: checks one against its group's and topic's terms, and hands it to the deliveries.
 
+One that finds a backlog also opens a lane, in which the compiled outlet serves its like. Every lane
+closes when any term changes.
+"""
+
+import functools
+
+from gantry_broker._outlet import Lane, Outlet, lane_key
 from gantry_broker.checks import forbidden, invalid
 from gantry_broker.consumers import Consumers
 from gantry_broker.deliveries import Deliveries, Pull
@@ -8,6 +15,7 @@ from gantry_broker.offsets import Offsets
 from gantry_broker.settings import BrokerSettings, LiveSettings
 from gantry_broker.subscriptions import TAG, filter_for
 from gantry_broker.topics import TopicConfig, Topics
+from gantry_broker.traffic import Traffic
 from gantry_protocol.codes import Permission, PullFlag, RequestCode, ResponseCode
 from gantry_protocol.errors import RequestError
 from gantry_protocol.frames import Command, int_field, long_field, text_field
@@ -16,6 +24,7 @@ from gantry_store.store import Store
 from gantry_transport import Connection, Handler
 
 MAX_HOLD_MS = 60_000
+MAX_LANES = 20_000
 
 
 class Pulling:
@@ -27,6 +36,7 @@ class Pulling:
         groups: Groups,
         consumers: Consumers,
         offsets: Offsets,
+        traffic: Traffic,
         deliveries: Deliveries,
     ) -> None:
         self._settings = settings
@@ -35,7 +45,11 @@ class Pulling:
         self._groups = groups
         self._consumers = consumers
         self._offsets = offsets
+        self._traffic = traffic
         self._deliveries = deliveries
+        self.outlet = Outlet(store.log, store.reader.select_now)
+        self._lanes_opened = 0
+        consumers.on_change.append(lambda group: self._close_lanes())
         # A held pull is checked anew when its terms change.
         topics.on_change.append(lambda names: self._review(topics=set(names)))
         for table in (groups.table, groups.forbidden):
@@ -82,7 +96,35 @@ class Pulling:
             return
         if flags & PullFlag.COMMIT_OFFSET and (done := long_field(request, "commitOffset")) >= 0:
             self._offsets.commit(topic.name, group.name, queue_id, done)
+        if pull.offset + pull.max_count < pull.queue.count:
+            self._open_lane(pull, settings, flags)
         self._deliveries.serve(pull)
+
+    def _open_lane(self, pull: Pull, settings: BrokerSettings, flags: int) -> None:
+        if pull.filter.matches is not None or settings.slave_read_enable:
+            return
+        if self._lanes_opened >= MAX_LANES:
+            self._close_lanes()
+        lanes = self.outlet.lanes.setdefault(pull.connection, {})
+        key, topic, group = lane_key(pull.request.fields, flags), pull.topic.name, pull.group.name
+        if key not in lanes:
+            self._lanes_opened += 1
+            lanes[key] = Lane(
+                pull.queue,
+                settings.max_transfer_count_on_message_in_memory,
+                settings.max_transfer_bytes_on_message_in_memory,
+                pull.filter.tag_codes,
+                functools.partial(self._offsets.commit, topic, group, pull.queue.queue_id),
+                self._traffic.of(topic, group),
+                pull.constant_fields(suggested_broker=0),
+            )
+
+    def _close_lanes(self) -> None:
+        self.outlet.lanes.clear()
+        self._lanes_opened = 0
+
+    def connection_closed(self, connection: Connection) -> None:
+        self.outlet.lanes.pop(connection, None)
 
     def _group(self, name: str) -> GroupConfig:
         try:
@@ -148,11 +190,13 @@ class Pulling:
         return True
 
     def _deliver_reset(self, topic: str, group: str) -> None:
+        self._close_lanes()
         for pull in self._deliveries.held():
             if (pull.topic.name, pull.group.name) == (topic, group):
                 self._deliveries.end_hold(pull)
 
     def _review(self, topics: set[str] | None = None, groups: set[str] | None = None) -> None:
+        self._close_lanes()
         for pull in self._deliveries.held():
             if pull.topic.name in (topics or ()) or pull.group.name in (groups or ()):
                 self._deliveries.end_hold(pull)

@@ -120,6 +120,45 @@ def test_offsets_are_committed_by_request_and_with_a_pull(wire, topic, unique):
     assert wire.call(15, **place, commitOffset=-1).code == 29
 
 
+@pytest.mark.parametrize("binary", [False, True])
+def test_the_compiled_and_the_general_path_answer_alike(wire, topic, unique, binary):
+    # The first pull of a backlog goes through Python, which then opens a lane for its like.
+    group = unique("group")
+    wire.ask_all([send_request(topic, properties={"TAGS": "ab"[n % 2]}) for n in range(200)])
+    answers = []
+    for done in (3, 4):
+        request = pull_request(
+            topic, 5, group=group, sysFlag=5, commitOffset=done, subscription="a"
+        )
+        request.binary = binary
+        response = wire.ask(request)
+        answers.append((response.code, response.remark, response.fields, response.body))
+        assert (response.binary, wire.committed(topic, group)) == (binary, done)
+    assert answers[0] == answers[1]
+    assert outcome(response) == (0, 69, 0, 200)
+
+
+@pytest.mark.parametrize("change", ["topic", "group", "subscription", "reset"])
+def test_a_consumer_in_a_backlog_meets_a_change_at_its_next_pull(wire, topic, unique, change):
+    group = unique("group")
+    wire.ask_all([send_request(topic, tag.encode(), properties={"TAGS": tag}) for tag in "ab" * 99])
+    wire.ask(heartbeat_request("one", group, {topic: "a"}))
+    for _ in range(2):
+        assert set(bodies(wire.pull(topic, 4, group=group, sysFlag=0))) == {b"a"}
+    if change == "topic":
+        queues = {"readQueueNums": 4, "writeQueueNums": 4, "topicFilterType": "SINGLE_TAG"}
+        wire.call(17, topic=topic, defaultTopic="TBW102", perm=2, **queues)
+    elif change == "group":
+        wire.call(200, {"groupName": group, "consumeEnable": False})
+    elif change == "subscription":
+        wire.ask(heartbeat_request("one", group, {topic: "b"}, version=2))
+    else:
+        wire.call(222, topic=topic, group=group, timestamp=0, isForce=True)
+    response = wire.pull(topic, 4, group=group, sysFlag=0)
+    expected = {"subscription": (0, {b"b"}), "reset": (21, set())}.get(change, (16, set()))
+    assert (response.code, set(bodies(response))) == expected
+
+
 def members(wire, group):
     response = wire.call(38, consumerGroup=group)
     return fastjson.loads(response.body)["consumerIdList"] if response.code == 0 else []

@@ -1,0 +1,36 @@
+from collections.abc import Callable
+from typing import Any
+
+from gantry_broker.traffic import GroupTraffic
+from gantry_store._entries import Queue
+from gantry_store._selection import Selection
+from gantry_store.commit_log import CommitLog
+from gantry_transport import Connection
+
+def lane_key(fields: dict[str, Any], flags: int) -> bytes:
+    """Return what pulls have in common if they differ only in their offsets and sizes."""
+
+class Lane:
+    def __init__(
+        self,
+        queue: Queue,
+        max_count: int,
+        max_bytes: int,
+        tag_codes: frozenset[int] | None,
+        commit: Callable[[int], None],
+        traffic: GroupTraffic,
+        reply_fields: dict[str, Any],
+    ) -> None: ...
+
+class Outlet:
+    def __init__(
+        self,
+        log: CommitLog,
+        select_now: Callable[[Queue, int, int, int, int, frozenset[int] | None], Selection | None],
+    ) -> None: ...
+    @property
+    def lanes(self) -> dict[Connection, dict[bytes, Lane]]: ...
+    def take(
+        self, connection: Connection, data: bytearray | memoryview, start: int, end: int
+    ) -> int:
+        """Answer the pulls that `data[start:end]` begins with; return where the rest starts."""

@@ -1,0 +1,182 @@
+"""Serves a backlog straight from a connection's bytes: pulls like one that Python has just allowed.
+
+It decides nothing. It leaves to Python every pull that has no lane, finds nothing, or needs the disk.
+"""
+
+cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t
+from libc.string cimport memset
+
+from gantry_protocol._bytes cimport Span, is_word, parse_decimal, put_span, span
+from gantry_protocol._frames cimport RESPONSE_BIT, Command, Frame, split_frame
+from gantry_protocol._headers cimport Header, parse_header
+from gantry_store._entries cimport Queue
+
+from gantry_protocol.errors import MalformedFrame
+
+cdef enum:
+    MAX_HEADER_BYTES = 16 * 1024
+    COMMIT_OFFSET = 1
+    HAS_SUBSCRIPTION = 4
+    KEY_PARTS = 6
+
+
+cdef struct Asked:
+    # Group, topic, queue id, flags, kind of filter, and the expression or its version.
+    Span key[KEY_PARTS]
+    Span version
+    Span offset
+    Span max_count
+    Span max_bytes
+    Span commit_offset
+
+
+cdef void _read_fields(const Header* header, Asked* asked) noexcept:
+    cdef int index
+    cdef Span name, ignored
+    cdef Span* target
+    memset(asked, 0, sizeof(Asked))
+    for index in range(header.field_count):
+        name = header.names[index]
+        target = (
+            &asked.key[0] if is_word(name, "consumerGroup")
+            else &asked.key[1] if is_word(name, "topic")
+            else &asked.key[2] if is_word(name, "queueId")
+            else &asked.key[3] if is_word(name, "sysFlag")
+            else &asked.key[4] if is_word(name, "expressionType")
+            else &asked.key[5] if is_word(name, "subscription")
+            else &asked.version if is_word(name, "subVersion")
+            else &asked.offset if is_word(name, "queueOffset")
+            else &asked.max_count if is_word(name, "maxMsgNums")
+            else &asked.max_bytes if is_word(name, "maxMsgBytes")
+            else &asked.commit_offset if is_word(name, "commitOffset")
+            else &ignored
+        )
+        target[0] = header.values[index]
+
+
+cdef bytes _key(const Asked* asked):
+    cdef Py_ssize_t index, size = 0
+    cdef bytes key
+    cdef uint8_t* at
+    for index in range(KEY_PARTS):
+        size += asked.key[index].size + 1
+    key = PyBytes_FromStringAndSize(NULL, size)
+    at = <uint8_t*>PyBytes_AS_STRING(key)
+    for index in range(KEY_PARTS):
+        at = put_span(at, asked.key[index])
+        at[0] = 0
+        at += 1
+    return key
+
+
+def lane_key(dict fields not None, int flags):
+    names = ("consumerGroup", "topic", "queueId", "sysFlag", "expressionType")
+    names += ("subscription" if flags & HAS_SUBSCRIPTION else "subVersion",)
+    return "".join([fields.get(name, "") + "\0" for name in names]).encode()
+
+
+@cython.final
+cdef class Lane:
+    cdef Queue queue
+    cdef int64_t max_count, max_bytes
+    cdef object tag_codes, commit, traffic
+    cdef dict reply_fields
+
+    def __cinit__(
+        self, Queue queue not None, int64_t max_count, int64_t max_bytes, tag_codes, commit,
+        traffic, dict reply_fields not None,
+    ):
+        self.queue, self.max_count, self.max_bytes = queue, max_count, max_bytes
+        self.tag_codes, self.commit, self.traffic = tag_codes, commit, traffic
+        self.reply_fields = reply_fields
+
+
+@cython.final
+cdef class Outlet:
+    cdef readonly dict lanes
+    cdef object _log, _select_now
+    cdef Command _reply
+    cdef Header _header
+    cdef uint8_t* _scratch
+
+    def __cinit__(self, log, select_now):
+        self._scratch = <uint8_t*>PyMem_Malloc(MAX_HEADER_BYTES)
+        if self._scratch == NULL:
+            raise MemoryError
+        self.lanes, self._log, self._select_now = {}, log, select_now
+        self._reply = Command(0, None, b"", "FOUND", flag=RESPONSE_BIT)
+
+    def __dealloc__(self):
+        PyMem_Free(self._scratch)
+
+    @cython.boundscheck(False)
+    def take(self, connection, const uint8_t[::1] data not None, Py_ssize_t start, Py_ssize_t end):
+        cdef dict lanes = self.lanes.get(connection)
+        cdef int descriptor = connection.idle_descriptor() if lanes else -1
+        cdef Py_ssize_t size
+        cdef Frame frame
+        if not 0 <= start <= end <= data.shape[0]:
+            raise ValueError("The range lies outside the buffer")
+        while descriptor >= 0:
+            try:
+                size = split_frame(span(&data[0] + start, end - start), &frame)
+            except MalformedFrame:
+                break
+            rest = self._serve(&frame, lanes, descriptor) if size else None
+            if rest is None:
+                break
+            start += size
+            if rest:
+                connection.write_through(rest)
+                break
+        return start
+
+    cdef _serve(self, const Frame* frame, dict lanes, int descriptor):
+        """Return what the socket did not take, or None for a frame that is left to Python."""
+        cdef Header* header = &self._header
+        cdef Asked asked
+        cdef int64_t flags, offset, count, stop, size = 0, done = -1
+        cdef Lane lane
+        cdef dict fields
+        if (
+            frame.header.size > MAX_HEADER_BYTES
+            or parse_header(frame.encoding, frame.header, self._scratch, header) != NULL
+            or header.flag
+            or (header.code != 11 and header.code != 361)
+        ):
+            return None
+        _read_fields(header, &asked)
+        if not (
+            parse_decimal(asked.key[3], &flags)
+            and parse_decimal(asked.offset, &offset)
+            and parse_decimal(asked.max_count, &count)
+            and 0 < count <= INT32_MAX
+            and (asked.max_bytes.size == 0 or parse_decimal(asked.max_bytes, &size))
+            and size == <int32_t>size
+            and (not flags & COMMIT_OFFSET or parse_decimal(asked.commit_offset, &done))
+        ):
+            return None
+        if not flags & HAS_SUBSCRIPTION:
+            asked.key[5] = asked.version
+        lane = lanes.get(_key(&asked))
+        if lane is None:
+            return None
+        stop = lane.queue.count_below(self._log.confirmed)
+        if not lane.queue.first <= offset < stop:
+            return None
+        count, size = min(count, lane.max_count), size if 0 < size < lane.max_bytes else lane.max_bytes
+        selection = self._select_now(lane.queue, offset, stop, count, size, lane.tag_codes)
+        if selection is None or not selection.count:
+            return None
+        if done >= 0:
+            lane.commit(done)
+        self._reply.fields = fields = lane.reply_fields
+        fields["nextBeginOffset"] = lane.traffic.pulled_to[lane.queue.queue_id] = selection.next_offset
+        fields["minOffset"], fields["maxOffset"] = lane.queue.first, stop
+        self._reply.opaque, self._reply.binary = header.opaque, header.binary
+        lane.traffic.messages_out += selection.count
+        lane.traffic.bytes_out += selection.size
+        return selection.send(descriptor, self._reply.encode(selection.size))
