@@ -27,8 +27,8 @@ from tests.client.support import bodies, both_forms, committed, frozen, numbered
 def cluster(running_cluster):
     """Two brokers, with the features off that a production cluster may have off."""
     strict = {"autoCreateTopicEnable": False, "enablePropertyFilter": False}
-    strict |= {"autoCreateSubscriptionGroup": False, "maxMessageSize": 65536}
-    with running_cluster(**strict) as private:
+    strict |= {"autoCreateSubscriptionGroup": False, "useServerSideResetOffset": False}
+    with running_cluster(maxMessageSize=65536, **strict) as private:
         private.add_broker("broker-b")
         yield private
 
@@ -107,6 +107,21 @@ def test_what_the_brokers_have_switched_off_is_named(make, producer, topic):
         make("Consumer", topics={topic: Sql("a = 1")})
     with pytest.raises(GroupNotFound, match="strangers"):
         make("Consumer", topics=topic, group="strangers")
+
+
+def test_a_member_follows_a_reset_that_is_pushed_to_it(cluster, producer, member, topic, group):
+    for body in numbered(3):
+        producer.send(topic, body, order_key="0")
+    consumer = member()
+    receive(consumer, 3)
+    consumer.commit()
+    fields = {"topic": topic, "group": group}
+    status = fastjson.loads(wire.call(cluster.broker_address, 223, fields).body)
+    (offsets,) = status["consumerTable"].values()
+    assert offsets[topic, "broker-a", 0] == 3
+    fields |= {"timestamp": 0, "isForce": True}
+    assert wire.call(cluster.broker_address, 222, fields).code == 0
+    assert bodies(receive(consumer, 3)) == numbered(3)
 
 
 def test_batches_shrink_to_the_brokers_limit_and_spare_the_innocent(producer, reader, topic):
