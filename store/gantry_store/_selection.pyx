@@ -19,6 +19,7 @@ cdef extern from *:
 
 cdef enum:
     PREFETCH_BYTES = 2048
+    PREFETCH_RECORDS = 4
     MAX_IOVECS = 1024
     MAX_RECORD_BYTES = 64 * 1024 * 1024
 
@@ -28,13 +29,6 @@ cdef struct Pick:
     int64_t queue_offset
     int32_t size
     const uint8_t* data
-
-
-cdef inline void _prefetch(const Pick* pick) noexcept:
-    # A queue's records lie far apart, so the processor cannot guess where the next one is.
-    cdef Py_ssize_t position
-    for position in range(0, min(pick.size, PREFETCH_BYTES) if pick.data != NULL else 0, 64):
-        __builtin_prefetch(pick.data + position)
 
 
 @cython.boundscheck(False)
@@ -144,10 +138,15 @@ cdef class Selection:
         cdef RecordView record
         cdef Pick pick
         cdef list rejected = []
+        cdef Py_ssize_t position, fetched = 0
         for index in range(self.count):
+            # A queue's records lie far apart, so the processor cannot guess where the next ones are.
+            while fetched < min(index + PREFETCH_RECORDS, self.count):
+                pick = self._picks[fetched]
+                for position in range(0, min(pick.size, PREFETCH_BYTES) + 63 if pick.data else 0, 64):
+                    __builtin_prefetch(pick.data + position)
+                fetched += 1
             pick = self._picks[index]
-            if index + 1 < self.count:
-                _prefetch(&self._picks[index + 1])
             if (
                 pick.data != NULL
                 and view_record(span(pick.data, pick.size), &record)
