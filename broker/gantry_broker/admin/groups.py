@@ -2,16 +2,18 @@
 
 import json
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from gantry_broker.acknowledgements import Acknowledgements
 from gantry_broker.admin import attributes
-from gantry_broker.admin.pacing import paced, paced_reply
-from gantry_broker.admin.topics import listed
+from gantry_broker.admin.pacing import paced, paced_reply, slices
+from gantry_broker.admin.topics import STORED_AT_ONCE, listed
 from gantry_broker.checks import invalid, json_body, legal_group, legal_topic
 from gantry_broker.groups import GroupConfig, Groups
 from gantry_broker.offsets import Offsets
-from gantry_broker.settings import LiveSettings
+from gantry_broker.settings import MAX_QUEUES, LiveSettings
 from gantry_protocol.codes import RequestCode
 from gantry_protocol.frames import Command, bool_field, text_field
 from gantry_transport import Connection, Handler, json_reply, reply
@@ -50,8 +52,14 @@ class GroupAdmin:
 
     async def _put(self, wanted: list[GroupConfig]) -> Command:
         """Each of `wanted` has changes to its attributes in place of them."""
-        await self._acks.durably(lambda: self._groups.put(list(map(self._resolved, wanted))))
+        async for each in paced(wanted):
+            self._resolved(each)
+        async for some in slices(wanted, STORED_AT_ONCE):
+            await self._acks.durably(partial(self._store_some, some))
         return reply()
+
+    def _store_some(self, wanted: Sequence[GroupConfig]) -> None:
+        self._groups.put(map(self._resolved, wanted))
 
     def _resolved(self, wanted: GroupConfig) -> GroupConfig:
         current = self._groups.all.get(wanted.name)
@@ -102,6 +110,9 @@ class GroupAdmin:
 
 def _from_json(row: dict[str, object]) -> GroupConfig:
     config = GroupConfig.from_json(row)
+    legal_group(config.name)
+    if config.retry_queues > MAX_QUEUES:
+        raise invalid(f"retryQueueNums of group {config.name} can be {MAX_QUEUES} at most.")
     # Members that Gantry does not know are stored as they came, so they must be plain and small.
     try:
         size = len(json.dumps(row, allow_nan=False))

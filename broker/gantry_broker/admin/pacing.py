@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from gantry_protocol import fastjson
@@ -10,8 +10,11 @@ from gantry_protocol.frames import Command
 from gantry_transport import reply
 
 _T = TypeVar("_T")
+_R = TypeVar("_R")
 
 TURN_SECONDS = 0.002
+# Enough to share the cost of waking the loop, and few enough for pulls to get at the disk.
+READS_AT_ONCE = 64
 
 
 class _Turn:
@@ -27,6 +30,18 @@ async def paced(items: Iterable[_T]) -> AsyncIterator[_T]:
             await asyncio.sleep(0)
             _Turn.ends_at = time.perf_counter() + TURN_SECONDS
         yield item
+
+
+def slices(items: Sequence[_T], length: int) -> AsyncIterator[Sequence[_T]]:
+    return paced(items[start : start + length] for start in range(0, len(items), length))
+
+
+async def read_each(keys: Sequence[_T], read: Callable[[_T], Awaitable[_R]]) -> dict[_T, _R]:
+    """Return what `read`, which may wait for the disk, gives for each key."""
+    found: dict[_T, _R] = {}
+    async for some in slices(keys, READS_AT_ONCE):
+        found.update(zip(some, await asyncio.gather(*map(read, some)), strict=True))
+    return found
 
 
 async def paced_reply(value: Any) -> Command:

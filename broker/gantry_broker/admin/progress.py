@@ -1,10 +1,11 @@
 """Where queues end and how far groups have come, and which groups read which topics."""
 
+from functools import partial
 from typing import Any
 
 from gantry_broker.admin.counters import GROUP_GET, TOPIC_PUT, Counters
 from gantry_broker.admin.history import MINUTE
-from gantry_broker.admin.pacing import paced, paced_reply
+from gantry_broker.admin.pacing import paced, paced_reply, read_each
 from gantry_broker.admin.pulls import Pulls
 from gantry_broker.consumers import Consumers
 from gantry_broker.groups import Groups
@@ -57,22 +58,21 @@ class Progress:
 
     async def _of_topic(self, connection: Connection, request: Command) -> Command:
         topic = self._topics.require(text_field(request, "topic"))
-        table = {}
-        async for queue_id in paced(range(topic.queues)):
-            first = end = 0
-            time = None
-            if (queue := self._queues.get(topic.name, queue_id)) is not None:
-                first, end = queue.first, self._reader.max_offset(queue)
-                time = await self._reader.timestamp(queue, end - 1)
-            table[MessageQueue(topic.name, self._broker_name, queue_id)] = {
-                # Apache's way of telling "never had one" from "it has expired".
-                "lastUpdateTimestamp": time or (-1 if end else 0),
-                "maxOffset": end,
-                "minOffset": first,
-            }
+        table = await read_each(self._places(topic.name, topic.queues), self._extent)
         self._counters.count_topic(topic.name)
         rate = self._counters.growth((TOPIC_PUT, topic.name), MINUTE).per_second
         return await paced_reply({"offsetTable": table, "topicPutTps": rate})
+
+    def _places(self, topic: str, queues: int) -> list[MessageQueue]:
+        return [MessageQueue(topic, self._broker_name, each) for each in range(queues)]
+
+    async def _extent(self, place: MessageQueue) -> dict[str, int]:
+        queue = self._queues.get(place.topic, place.queue_id)
+        first, end = (queue.first, self._reader.max_offset(queue)) if queue else (0, 0)
+        time = await self._reader.timestamp(queue, end - 1) if queue else None
+        # -1 is Apache's way of telling "it has expired" from "never had one".
+        time = time or (-1 if end else 0)
+        return {"lastUpdateTimestamp": time, "maxOffset": end, "minOffset": first}
 
     async def _of_group(self, connection: Connection, request: Command) -> Command:
         group = text_field(request, "consumerGroup")
@@ -114,16 +114,17 @@ class Progress:
         return [self._topics.all[name] for name in dict.fromkeys(names) if name in self._topics.all]
 
     async def _stats(self, group: str, topics: list[TopicConfig]) -> dict[str, Any]:
-        table, rate = {}, 0.0
+        table: dict[MessageQueue, dict[str, int]] = {}
+        rate = 0.0
         for topic in topics:
-            async for queue_id in paced(range(topic.read_queues)):
-                place = MessageQueue(topic.name, self._broker_name, queue_id)
-                table[place] = await self._position(topic.name, group, queue_id)
+            places = self._places(topic.name, topic.read_queues)
+            table |= await read_each(places, partial(self._position, group))
             self._counters.count_group(topic.name, group)
             rate += self._counters.growth((GROUP_GET, f"{topic.name}@{group}"), MINUTE).per_second
         return {"consumeTps": rate, "offsetTable": table}
 
-    async def _position(self, topic: str, group: str, queue_id: int) -> dict[str, int]:
+    async def _position(self, group: str, place: MessageQueue) -> dict[str, int]:
+        topic, _, queue_id = place
         queue = self._queues.get(topic, queue_id)
         end = self._reader.max_offset(queue) if queue else 0
         done = max(self._offsets.get(topic, group, queue_id) or 0, 0)

@@ -5,7 +5,7 @@ from functools import partial
 
 from gantry_broker.acknowledgements import Acknowledgements
 from gantry_broker.admin.connections import members_of
-from gantry_broker.admin.pacing import paced, paced_reply
+from gantry_broker.admin.pacing import paced_reply, read_each
 from gantry_broker.admin.pulls import Pulls
 from gantry_broker.checks import legal_group
 from gantry_broker.consumers import Consumers
@@ -108,9 +108,9 @@ class Resets:
                 raise _refusal(f"queue {queue_id} has the offsets {first} to {end}, not {offset}.")
             return {queue_id: offset}
         queue_ids = range(topic.read_queues) if queue_id < 0 else [queue_id]
-        return {each: await self._at(topic.name, each, time) async for each in paced(queue_ids)}
+        return await read_each(queue_ids, partial(self._at, topic.name, time))
 
-    async def _at(self, topic: str, queue_id: int, time: int) -> int:
+    async def _at(self, topic: str, time: int, queue_id: int) -> int:
         """A negative time stands for the queue's end."""
         if (queue := self._store.queues.get(topic, queue_id)) is None:
             return 0

@@ -1,6 +1,7 @@
 """Creates, changes, shows and deletes topics."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from gantry_broker.acknowledgements import Acknowledgements
 from gantry_broker.admin import attributes
 from gantry_broker.admin.counters import Counters, is_system
-from gantry_broker.admin.pacing import paced, paced_reply
+from gantry_broker.admin.pacing import paced, paced_reply, slices
 from gantry_broker.checks import invalid, json_body, legal_topic, objects_in
 from gantry_broker.offsets import Offsets
 from gantry_broker.registration import Registration
@@ -23,6 +24,7 @@ from gantry_transport import Connection, Handler, json_reply, reply
 log = logging.getLogger(__name__)
 
 MAX_LIST_LENGTH = 10_000
+STORED_AT_ONCE = 250
 
 
 def listed(request: Command, name: str) -> list[dict[str, Any]]:
@@ -85,9 +87,15 @@ class TopicAdmin:
 
     async def _put(self, wanted: list[TopicConfig]) -> Command:
         """Each of `wanted` has changes to its attributes in place of them."""
-        await self._acks.durably(lambda: self._topics.put(list(map(self._resolved, wanted))))
+        async for each in paced(wanted):
+            self._resolved(each).check()
+        async for some in slices(wanted, STORED_AT_ONCE):
+            await self._acks.durably(partial(self._store_some, some))
         await self._registration.announced()
         return reply()
+
+    def _store_some(self, wanted: Sequence[TopicConfig]) -> None:
+        self._topics.put(map(self._resolved, wanted))
 
     def _resolved(self, wanted: TopicConfig) -> TopicConfig:
         current = self._topics.all.get(self._changeable(wanted.name))

@@ -58,9 +58,9 @@ def test_system_topics_and_illegal_names_are_protected(wire, name):
 @pytest.mark.parametrize(
     "bad", [{"topicName": "TBW102"}, {"topicName": None}, {}, {"topicName": "a", "perm": "x"}]
 )
-def test_list_of_topics_is_taken_whole_or_not_at_all(wire, unique, bad):
+def test_list_of_topics_with_a_bad_one_changes_nothing(wire, unique, bad):
     good = {"topicName": unique(), "readQueueNums": 1, "writeQueueNums": 1}
-    assert wire.call(18, {"topicConfigList": [good, bad]}).code in (1, 29)
+    assert wire.call(18, {"topicConfigList": [good] * 300 + [bad]}).code in (1, 29)
     assert wire.call(351, topic=good["topicName"]).code == 17
     assert wire.call(18, {"topicConfigList": [good]}).code == 0
     assert good.items() <= body_of(wire.call(351, topic=good["topicName"])).items()
