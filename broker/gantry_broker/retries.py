@@ -12,10 +12,11 @@ from gantry_broker.settings import LiveSettings
 from gantry_broker.topics import Topics
 from gantry_broker.traffic import Traffic
 from gantry_protocol import names
+from gantry_protocol.addresses import offset_message_id
 from gantry_protocol.codes import Permission, RequestCode, ResponseCode
 from gantry_protocol.errors import RequestError
 from gantry_protocol.frames import Command, int_field, long_field, text_field
-from gantry_protocol.records import Record, message_id
+from gantry_protocol.records import Record
 from gantry_store.store import Message, Store
 from gantry_transport import Connection, Handler, reply
 
@@ -77,7 +78,8 @@ class Retries:
         message.reconsume_times = min(record.reconsume_times + 1, 2**31 - 1)
         properties = message.properties
         origin = properties.setdefault("RETRY_TOPIC", record.topic)
-        properties.setdefault("ORIGIN_MESSAGE_ID", message_id(record))
+        first_id = offset_message_id(record.store_host, record.log_offset)
+        properties.setdefault("ORIGIN_MESSAGE_ID", first_id)
         _stop_deferring(message)
         if exhausted:
             self._dead_letter(message, group.name)

@@ -66,7 +66,7 @@ def test_a_message_sent_back_returns_and_ends_as_a_dead_letter(wire, topic, uniq
     assert wire.call(36, group=group, offset=offset, delayLevel=0, maxReconsumeTimes=2).code == 0
     [dead] = wire.read_all(f"%DLQ%{group}")
     assert (dead.body, dead.reconsume_times, dead.properties["TAGS"]) == (b"poison", 3, "t")
-    assert dead.properties["ORIGIN_MESSAGE_ID"] == sent["transactionId"]
+    assert dead.properties["ORIGIN_MESSAGE_ID"] == sent["msgId"]
 
 
 def test_only_a_real_message_can_be_sent_back_or_viewed(wire, topic, unique):
