@@ -4,6 +4,8 @@ Every string passes `printable`, and reaches rich only as Text, so that markup i
 Rich is imported only when there is a terminal to draw on.
 """
 
+import os
+import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -101,6 +103,11 @@ def confirm(question: str, already: bool) -> None:
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         note("Nothing was changed.")
         raise typer.Exit(1)
+
+
+def output_is_a_file() -> bool:
+    """Tell whether results stay clear of the terminal; those put in a pipe may end up on it."""
+    return stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
 
 
 @contextmanager

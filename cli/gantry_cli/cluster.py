@@ -40,7 +40,7 @@ def _row(broker: BrokerState) -> tuple[Cell, ...]:
         broker.name,
         f"slave {broker.broker_id}" if broker.broker_id else "master",
         broker.address,
-        "no answer" if broker.error else figures.get("brokerVersionDesc"),
+        "(error)" if broker.error else figures.get("brokerVersionDesc"),
         _number(figures, "putTps"),
         _number(figures, "getTransferredTps", "getTransferedTps"),  # As 5.x and 4.9 spell it.
         None if disk is None else f"{disk:.0%}",

@@ -12,7 +12,7 @@ import typer
 
 from gantry_cli import _values
 from gantry_cli._messages import print_lines
-from gantry_cli._output import progress
+from gantry_cli._output import output_is_a_file, progress
 from gantry_cli._session import JsonLines, Nameserver, Topic, complete_group, connected
 from gantry_client import Admin, Consumer, Message, Queue, Sql
 
@@ -74,8 +74,7 @@ def consume(
         raise typer.BadParameter("Give --filter or --sql. SQL92 can test tags: TAGS = 'paid'.")
     expression = Sql(sql) if sql is not None else tags or "*"
     follow = follow or idle is not None or position == "latest"
-    # On a terminal, the messages are their own progress.
-    wanted = not follow and not sys.stdout.isatty()
+    wanted = not follow and output_is_a_file()
     with connected(nameserver) as admin, progress("Reading", limit, wanted=wanted) as update:
         printer = _Printer(limit, as_json, update)
         if group is None and not follow:

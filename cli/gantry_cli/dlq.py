@@ -28,7 +28,7 @@ def list_dead_letters(
     limit: Annotated[int, typer.Option("--max", min=1, metavar="N", help="Show only N.")] = 100,
     as_json: Json = False,
 ) -> None:
-    """List a group's dead letters that have not been replayed, or count every group's."""
+    """List the dead letters not yet replayed. Without GROUP, count every group's."""
     with connected(nameserver) as admin:
         if group is None:
             print_rows(("group", "dead_letters"), _counts(admin), as_json)

@@ -82,7 +82,7 @@ def reset(
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Move a group's offsets, to read messages again or to skip them, after asking."""
+    """Move a group's offsets, to reread or skip messages."""
     position = _values.position(to, "--to")
     with connected(nameserver) as admin:
         topics = [topic] if topic else _topics_of(admin, group)
@@ -130,7 +130,7 @@ def create(
     cluster: ClusterName = None,
     as_json: Json = False,
 ) -> None:
-    """Create a group, for brokers that do not create groups on first use."""
+    """Create a group. Most brokers do that on first use."""
     with connected(nameserver) as admin:
         created = admin.create_group(group, cluster=cluster)
         if as_json:
@@ -141,7 +141,7 @@ def create(
 
 @app.command()
 def delete(group: Group, nameserver: Nameserver, yes: Yes = False, as_json: Json = False) -> None:
-    """Delete a stopped group with its offsets, retries and dead letters, after asking."""
+    """Delete a stopped group. Its offsets, retries and dead letters go with it."""
     with connected(nameserver) as admin:
         dead = counted(admin.dead_letter_count(group), "dead letter")
         confirm(f"Delete group {group} with its offsets, retries and {dead}?", yes)

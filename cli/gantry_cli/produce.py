@@ -17,7 +17,7 @@ import typer
 from gantry_cli import _values
 from gantry_cli._lines import BadLine, read_lines
 from gantry_cli._messages import open_envelope
-from gantry_cli._output import note, progress
+from gantry_cli._output import note, output_is_a_file, progress
 from gantry_cli._session import Nameserver, Topic, reporting
 from gantry_cli._text import counted, json_line
 from gantry_client import ClientError, Producer, SendFuture
@@ -102,7 +102,7 @@ def _send_all(source: io.FileIO, encoding: str, sender: "_Sender") -> None:
     status = os.fstat(source.fileno())
     size = status.st_size if stat.S_ISREG(status.st_mode) else None
     # A bar would draw over what is being typed, or over receipts.
-    wanted = not source.isatty() and not (sender.prints_receipts and sys.stdout.isatty())
+    wanted = not source.isatty() and (not sender.prints_receipts or output_is_a_file())
     with progress("Sending", size, wanted=wanted) as update:
 
         def before_read(bytes_read: int, may_wait: bool) -> None:

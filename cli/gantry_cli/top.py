@@ -29,6 +29,7 @@ __all__ = ["top"]
 
 _CALLS_AT_ONCE = 8
 _TIMEOUT_SECONDS = 3
+_LATE_SECONDS = 2
 _TOPIC_HEADINGS = ("TOPIC", "QUEUES", "MESSAGES", "IN/S")
 _GROUP_HEADINGS = ("GROUP", "TOPIC", "LAG", "OUT/S")
 
@@ -81,7 +82,7 @@ def top(
         on_terminal = sys.stdout.isatty()
         views = itertools.islice(meter.every(interval), count or (None if on_terminal else 1))
         if on_terminal and not as_json:
-            _watch(nameserver, first, views)
+            _watch(_Screen(nameserver, interval, first), views)
             return
         for view in views:
             _print(view, as_json)
@@ -110,6 +111,8 @@ class _Meter:
             with _noting(view):
                 list(pool.map(lambda name: self._read_topic(name, view), self._admin.topics()))
                 list(pool.map(lambda name: self._read_group(name, view), self._admin.groups()))
+                if not (view.topics or view.errors or self._admin.brokers()):
+                    view.errors.append("No broker is registered with the name server.")
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
         view.topics.sort(key=lambda row: (-(row.rate or 0), -row.messages, row.topic))
@@ -165,19 +168,20 @@ def _print(view: _View, as_json: bool) -> None:
         note(f"Error: {error}")
 
 
-def _watch(nameserver: str, first: _View, views: Iterator[_View]) -> None:
+def _watch(screen: "_Screen", views: Iterator[_View]) -> None:
     from rich.live import Live
 
-    # Redrawing between updates follows a window that is being resized.
-    with Live(_Screen(nameserver, first), screen=True, refresh_per_second=2) as live:
+    # Redrawing between updates follows a resized window, and shows that figures have gone stale.
+    with Live(screen, screen=True, refresh_per_second=2) as live:
         for view in views:
-            live.update(_Screen(nameserver, view), refresh=True)
+            live.update(dataclasses.replace(screen, view=view), refresh=True)
     _print(view, as_json=False)  # --count has run out, and the screen has gone with its figures.
 
 
 @dataclass(frozen=True)
 class _Screen:
     nameserver: str
+    interval: float
     view: _View
 
     def __rich_console__(self, console: "Console", options: "ConsoleOptions") -> "RenderResult":
@@ -194,7 +198,10 @@ class _Screen:
             f"lag {sum(row.lag for row in groups):,}  at {self.nameserver}  (Ctrl-C quits)",
             "bold",
         )
-        yield line(self.view.errors[0], "red") if self.view.errors else line("")
+        age = time.time() - self.view.timestamp / 1000
+        late = [f"Waiting for answers: these figures are {age:.0f} s old."]
+        warnings = self.view.errors or (late if age > self.interval + _LATE_SECONDS else [""])
+        yield line(warnings[0], "red")
         # Besides rows: the two lines above, and for each table a heading and a closing line.
         room = max(console.height - 6, 2)
         for_topics = min(len(topics), max(room // 2, room - len(groups)))

@@ -121,6 +121,12 @@ class GroupCalls(TopicCalls):
         if not dry_run:
             brokers = await self._brokers_of(topic)
             masters(brokers)
+            # Apache 4.9 refuses to reset a group that lacks an offset, which it reports as 0.
+            await together(
+                self._client.commit_offset(group, queue, targets[queue])
+                for queue, old in zip(targets, before, strict=True)
+                if not old
+            )
             for broker in brokers:
                 own = {queue: at for queue, at in targets.items() if queue.broker == broker.name}
                 targets |= await self._reset_on(broker, group, topic, to, own)

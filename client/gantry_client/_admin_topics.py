@@ -25,6 +25,7 @@ from gantry_protocol.errors import quoted
 
 _READ_WRITE = Permission.READ | Permission.WRITE
 _PERMISSIONS = {"rw": _READ_WRITE, "r": Permission.READ, "w": Permission.WRITE}
+_HIDDEN_PREFIXES = (names.RETRY_PREFIX, names.DLQ_PREFIX, "RMQ_SYS_")
 _ROUTE_POLL_SECONDS = 0.02
 
 
@@ -41,7 +42,7 @@ class TopicCalls(AdminBase):
         return [
             topic
             for topic in topics
-            if not (topic in own or topic.startswith((names.RETRY_PREFIX, names.DLQ_PREFIX)))
+            if not (topic in own or topic.startswith(_HIDDEN_PREFIXES))
             and not names.is_system_topic(topic)
         ]
 
@@ -66,6 +67,13 @@ class TopicCalls(AdminBase):
                 for answer in answers
                 for queue, entry in by_queue(answer["offsetTable"])
             ]
+
+        async def measure(queue: Queue) -> QueueState:
+            ends = await self._client.min_offset(queue), await self._client.max_offset(queue)
+            return QueueState(queue, *ends, None, readable=True, writable=False)
+
+        # Apache 4.9 leaves out the queues beyond those that take new messages.
+        states += await together(map(measure, readable - {state.queue for state in states}))
         return sorted(states, key=lambda state: state.queue)
 
     async def offsets_at(self, topic: str, position: Position) -> dict[Queue, int]:
@@ -77,7 +85,7 @@ class TopicCalls(AdminBase):
             if timestamp == 0:
                 return state.queue, state.min_offset
             # Apache 4.9 answers a time after the last message with that message's offset.
-            if timestamp < 0 or timestamp > (state.last_store_timestamp or 0):
+            if timestamp < 0 or timestamp > (state.last_store_timestamp or timestamp):
                 return state.queue, state.max_offset
             return state.queue, await self._client.offset_at(state.queue, timestamp)
 

@@ -159,7 +159,8 @@ def test_control_characters_never_reach_a_terminal(gantry, admin, topic, send, g
     assert gantry.json_lines("consume", topic)[0]["properties"] == text["properties"]
 
 
-def test_cluster(gantry, cluster):
+def test_cluster(gantry, admin, cluster):
+    wait_until(lambda: not admin.brokers()[0].error, "the first sample of statistics")
     (broker,) = gantry.json("cluster")
     assert (broker["address"], broker["error"]) == (cluster.broker_address, None)
     row = gantry("cluster").out.splitlines()[1]
@@ -198,3 +199,17 @@ def test_top_on_a_terminal_updates_and_restores_the_screen(gantry, topic, group,
     assert terminal.finish() == 130
     assert b"\x1b[?1049l" in terminal.raw[-40:]
     assert b"\x1b[?25h" in terminal.raw[-40:]
+
+
+def test_an_outage_shows_in_top_and_cluster(gantry, new_cluster):
+    cluster = new_cluster()
+    cluster.create_topic("orders", 1)
+    gantry.env["NAMESRV_ADDR"] = cluster.nameserver
+    terminal = gantry.on_terminal("top", "--interval", "100ms")
+    terminal.expect("orders")
+    cluster.broker.popen.send_signal(signal.SIGSTOP)
+    terminal.expect("Waiting for answers|did not answer")
+    cluster.broker.kill()
+    terminal.expect("No broker is registered")
+    assert "No broker is registered" in gantry("cluster", status=1).err
+    assert terminal.process.poll() is None

@@ -101,3 +101,8 @@ def test_progress_on_a_terminal(gantry, topic, held, tmp_path):
     assert "100%" in terminal.text
     assert "Sent 5,000 messages" in terminal.text
     assert bodies(held(5000)) == lines
+    with (tmp_path / "back").open("wb") as back:
+        terminal = gantry.on_terminal("consume", topic, stdout=back)
+    assert terminal.finish() == 0
+    assert "5,000 messages" in terminal.text
+    assert sorted((tmp_path / "back").read_bytes().split()) == lines

@@ -28,7 +28,7 @@ def test_a_new_cluster_with_settings(gantry_dev):
 def test_the_variable_is_restored():
     assert os.environ["NAMESRV_ADDR"] == "untouched"
 
-@pytest.mark.gantry_dev(listenPort="many")
+@pytest.mark.gantry_dev(maxMessageSize="many")
 def test_bad_setting(gantry_dev):
     pass
 
@@ -59,7 +59,7 @@ def run_pytest(tmp_path):
 def test_an_application_gets_a_real_cluster_with_no_set_up(run_pytest):
     output = run_pytest("not killed")
     assert "3 passed, 1 deselected, 1 error" in output
-    assert "listenPort=many" in output
+    assert "maxMessageSize=many" in output
 
 
 def test_the_cluster_ends_when_pytest_is_killed(run_pytest, tmp_path):

@@ -94,6 +94,8 @@ async def test_asyncio_form(cluster, unique):
 
 
 def test_brokers(admin, cluster):
+    # Apache's broker fails this request until it has sampled its statistics once.
+    wait_until(lambda: not admin.brokers()[0].error, "the broker's statistics")
     (broker,) = admin.brokers()
     assert (broker.cluster, broker.name, broker.broker_id) == (CLUSTER_NAME, BROKER_NAME, 0)
     assert (broker.address, broker.error) == (cluster.broker_address, None)
@@ -125,6 +127,7 @@ def test_system_names_are_hidden_and_protected(admin):
         assert topic not in admin.topics()
         with pytest.raises(InvalidArgument, match="belongs to the brokers"):
             admin.delete_topic(topic)
+    assert not [topic for topic in admin.topics() if topic.upper().startswith("RMQ_SYS_")]
     assert "TOOLS_CONSUMER" in set(admin.groups(system=True)) - set(admin.groups())
     with pytest.raises(InvalidArgument, match="belongs to the brokers"):
         admin.delete_group("TOOLS_CONSUMER")
