@@ -153,8 +153,8 @@ class Options:
         """Check what depends on the kind of query. Runs on the driver."""
         if not self._given:
             raise PlanningError(
-                "The gantry format got no options. Spark drops those of CREATE TABLE for writes, "
-                "and for reads if it lists columns: use CREATE TEMPORARY VIEW ... USING gantry."
+                "The gantry format got no options. Spark does not pass on those of CREATE TABLE: "
+                "use CREATE TEMPORARY VIEW ... USING gantry, or FROM table WITH (options)."
             )
         # An SQL view that is both read and written has the options of both.
         is_two_way = self._subscription is not None and self.topic is not None

@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from py4j.protocol import Py4JError  # type: ignore[import-untyped]
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
@@ -59,8 +58,8 @@ def session(
         try:
             yield spark
         finally:
-            # A JVM that has died cannot be stopped, and has caused a better error already.
-            with contextlib.suppress(Py4JError, ConnectionError):
+            # If the JVM has died or a signal broke the line to it, that is the error to report.
+            with contextlib.suppress(Exception):
                 for query in spark.streams.active:
                     query.stop()
                 spark.stop()

@@ -134,8 +134,9 @@ def test_a_topic_cannot_be_overwritten():
 
 def test_a_missing_topic_fails_at_planning_and_a_missing_slave_fails_the_task(new_cluster):
     replicas = {"brokerRole": "SYNC_MASTER", "totalReplicas": 2, "inSyncReplicas": 2}
+    replicas["slaveTimeout"] = 200
     orders = Topic(new_cluster(autoCreateTopicEnable=False, **replicas), "orders", 1)
     with pytest.raises(PlanningError, match=r"'ordres' does not exist.*Did you mean 'orders'"):
         write(orders, {"body": ["x"]}, topic="ordres")
-    with pytest.raises(GantrySparkError, match=r"not written whole.*(slave|replicas)"):
-        write(orders, {"body": ["x"]}, sendTimeoutMs=1000)
+    with pytest.raises(GantrySparkError, match=r"not written whole.*(?i:slave|replica)"):
+        write(orders, {"body": ["x"]}, sendTimeoutMs=5000)

@@ -1,0 +1,164 @@
+"""Streams through brokers that are killed, replaced and cleaned up. No JVM but Apache's."""
+
+import shutil
+import threading
+
+import pytest
+
+from gantry_spark.errors import DataLossError, UnavailableError
+from testbed import BROKER_NAME, wait_until, wire
+from tests.spark.support import Topic, batch_reader, bodies, rows_of
+
+DELETE_EXPIRED_COMMITLOG, GET_CLUSTER_INFO, GET_TOPIC_STATS = 329, 106, 202
+
+
+def drained(stream, count):
+    received = []
+    wait_until(lambda: received.extend(stream.drain()) or len(received) >= count, "the stream")
+    return received
+
+
+def kill(cluster, broker):
+    broker.kill()
+    address = broker.address.encode()
+    wait_until(
+        lambda: address not in wire.call(cluster.nameserver, GET_CLUSTER_INFO).body,
+        "the name server to drop the broker",
+    )
+
+
+def test_an_absent_broker_is_neither_empty_nor_reset(new_cluster):
+    cluster = new_cluster()
+    orders = Topic(cluster, "orders", 2)
+    orders.fill("read", 5)
+    stream = orders.stream()
+    stream.drain()
+    sent = orders.fill("unread", 5)
+    kill(cluster, cluster.broker)
+    assert not stream.plan()
+    stream.restart()
+    assert not stream.plan()
+    stream.restart(pollTimeoutMs=300)
+    stream.reader.prepareForTriggerAvailableNow()
+    with pytest.raises(UnavailableError, match="pollTimeoutMs"):
+        stream.plan()
+    with pytest.raises(UnavailableError, match="pollTimeoutMs"):
+        orders.read(pollTimeoutMs=300, **{"fetchOffset.numRetries": 0})
+    stream.restart(pollTimeoutMs=120_000)
+    cluster.broker.start()
+    assert drained(stream, 5) == sent
+
+    # Routes outlive their name server.
+    sent = orders.fill("more", 5)
+    cluster.namesrv.kill()
+    assert drained(stream, 5) == sent
+
+
+def test_a_task_waits_for_a_broker_that_is_killed_under_it(new_cluster):
+    cluster = new_cluster()
+    orders = Topic(cluster, "orders", 1)
+    sent = orders.fill("a", 30_000)
+    reader = batch_reader(orders.options)
+    batches = reader.read(reader.partitions()[0])
+    received = next(batches)["body"].to_pylist()
+    cluster.broker.kill()
+    restart = threading.Thread(target=cluster.broker.start)
+    restart.start()
+    try:
+        received += [body for batch in batches for body in batch["body"].to_pylist()]
+    finally:
+        restart.join()
+    assert received == sent
+
+
+def test_a_new_broker_is_read_from_its_start_and_may_then_be_away(new_cluster):
+    cluster = new_cluster()
+    orders = Topic(cluster, "orders", 1)
+    stream = orders.stream(startingOffsets="latest")
+    stream.drain()
+    second = cluster.add_broker("broker-b")
+    cluster.create_topic("orders", 1)
+    sent = orders.fill("b", 3, broker="broker-b")
+    assert drained(stream, 3) == sent
+    waiting = orders.fill("waiting", 3, broker="broker-b")
+    kill(cluster, second)
+    sent = orders.fill("a", 3)
+    assert drained(stream, 3) == sent
+    second.start()
+    assert drained(stream, 3) == waiting
+
+
+def test_a_slave_stands_in_for_a_lost_master_even_when_it_is_behind(new_cluster):
+    cluster = new_cluster(slaveReadEnable=True)
+    orders = Topic(cluster, "orders", 1)
+    slave = cluster.add_broker(BROKER_NAME, {"brokerId": 1, "brokerRole": "SLAVE"})
+    stream, follower = orders.stream(), orders.stream()
+    copied = orders.fill("copied", 100)
+    assert stream.plan()
+    wait_until(lambda: wire.call(slave.address, GET_TOPIC_STATS, {"topic": "orders"}).code == 0,
+               "the slave to know the topic", 120)  # fmt: skip
+    orders.await_end(orders.queue(), 100, source="slave")
+    slave.stop()
+    ahead = orders.fill("ahead", 10)
+    assert drained(follower, 110) == copied + ahead
+    kill(cluster, cluster.broker)
+    slave.start()
+
+    assert bodies(stream.step()) == copied
+    assert bodies(orders.read()) == copied
+    assert not follower.plan()  # It is past the slave's end, which is no loss.
+    cluster.broker.start()
+    later = orders.fill("later", 3)
+    assert drained(stream, 13) == ahead + later
+    assert drained(follower, 3) == later
+
+
+def test_a_lost_tail_is_noticed_although_the_queue_has_grown_again(new_cluster):
+    cluster = new_cluster(mappedFileSizeCommitLog=1024 * 1024)
+    orders, backup = Topic(cluster, "orders", 2), cluster.directory / "backup"
+    kept = orders.fill("kept", 5)
+    cluster.broker.stop()
+    shutil.copytree(cluster.store, backup)
+    cluster.broker.start()
+    lost = orders.fill("lost", 5)
+    stream, replayed = orders.stream(), orders.stream()
+    assert drained(stream, 10) == kept + lost
+    replayed.plan()
+    cluster.broker.kill()
+    shutil.rmtree(cluster.store)
+    backup.rename(cluster.store)
+    cluster.broker.start()
+
+    with pytest.raises(DataLossError, match=r"reached offset 10 .* now ends at 5"):
+        replayed.step()
+    new = orders.fill("new", 8)
+    with pytest.raises(DataLossError, match="lost the end of its log"):
+        wait_until(stream.plan, "the loss")
+    stream.restart(failOnDataLoss=False)
+    assert drained(stream, 8) == new
+
+
+def test_expired_offsets_fail_or_are_skipped(new_cluster):
+    cluster = new_cluster(
+        mappedFileSizeCommitLog=64 * 1024, fileReservedTime=0, flushDiskType="SYNC_FLUSH"
+    )
+    orders = Topic(cluster, "orders", 1)
+    stream, replayed = orders.stream(), orders.stream()
+    stream.drain()
+    sent = [b"%d" % number * 10_000 for number in range(10)]
+    for body in sent:
+        orders.send(body)
+    replayed.plan()
+    reader = batch_reader(orders.options)
+    partitions = reader.partitions()
+    assert wire.call(cluster.broker_address, DELETE_EXPIRED_COMMITLOG).code == 0
+    first = wait_until(lambda: orders.ask(lambda c: c.min_offset(orders.queue())), "expiry", 120)
+
+    expiry = f"offsets 0 to {first - 1} of queue orders/broker-a/0 were deleted"
+    for attempt in (stream.plan, replayed.step, lambda: rows_of(reader, partitions)):
+        with pytest.raises(DataLossError, match=expiry):
+            attempt()
+    for each in (stream, replayed):
+        each.restart(failOnDataLoss=False)
+        assert each.drain() == sent[first:]
+    assert bodies(orders.read()) == sent[first:]
