@@ -16,7 +16,7 @@ from bench.harness import Run
 from bench.rows import GANTRY, Row
 from testbed import CACHE, TestbedError
 
-_DEFAULT_SUITES = ("plain", "durable", "features", "client")
+_DEFAULT_SUITES = ("plain", "durable", "features", "client", "spark")
 _LONG_SUITES = ("pending", "scale")
 _SUITES = (*_DEFAULT_SUITES, *_LONG_SUITES)
 _PEERS = (GANTRY, "apache", "floor")
