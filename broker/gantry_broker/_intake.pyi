@@ -1,5 +1,6 @@
 from typing import Any
 
+from gantry_broker.posting import RawDiversion
 from gantry_store._appender import Appender, NameSet
 from gantry_store._entries import Queue
 
@@ -11,13 +12,18 @@ class Intake:
         self,
         appender: Appender,
         unusual: NameSet,
+        refused: NameSet,
+        divert: RawDiversion,
         sys_flags: frozenset[int],
         max_body_bytes: int,
         max_timestamp: int,
         extra: bytes,
         reply_fields: dict[str, Any],
     ) -> None:
-        """Take sends that have none of the `unusual` properties, adding the `extra` ones."""
+        """Take sends that have none of the `refused` properties, adding the `extra` ones.
+
+        One that has an `unusual` property goes where `divert` says.
+        """
 
     def take(
         self, data: bytearray | memoryview, start: int, end: int, born_host: bytes

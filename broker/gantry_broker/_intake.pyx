@@ -1,7 +1,8 @@
 """Takes ordinary sends straight from a connection's bytes into the log, and encodes their replies.
 
 It decides nothing. Python hands it the queues that may be written and the limits, and gets every
-frame that is not a plain, valid, single send, with the room to store it.
+frame that is not a plain, valid, single send, with the room to store it. It asks Python where a
+send goes that is to be held back.
 """
 
 cimport cython
@@ -29,9 +30,11 @@ cdef enum:
     MAX_HEADER_BYTES = 64 * 1024
     MAX_UNIQUE_ID_BYTES = 128
     MAX_CONSTANT_FIELD_BYTES = 2048
-    MAX_REPLY_BYTES = 4096
+    MAX_REPLY_BYTES = 5120
     REPLY_BUFFER_BYTES = 256 * 1024
+    MAX_HANDLE_BYTES = 1024
     PYTHON_LANGUAGE = 3
+    TRANSACTION_PREPARED = 0x4
 
 cdef int _VERSION = OWN_VERSION
 
@@ -95,7 +98,11 @@ cdef inline bint _is_unset(Span value) noexcept:
 cdef class Intake:
     cdef public dict lanes
     cdef Appender _appender
-    cdef NameSet _unusual
+    cdef NameSet _unusual, _refused
+    cdef object _divert
+    # For the reply to the send that was just stored.
+    cdef int32_t _queue_id
+    cdef bytes _recall_handle
     cdef frozenset _sys_flags
     cdef int64_t _max_body_bytes, _max_timestamp
     cdef bytes _extra, _json_fields, _binary_fields, _id_prefix
@@ -106,8 +113,9 @@ cdef class Intake:
     cdef list _last_lane
 
     def __cinit__(
-        self, Appender appender not None, NameSet unusual not None, frozenset sys_flags not None,
-        int64_t max_body_bytes, int64_t max_timestamp, bytes extra not None, dict reply_fields,
+        self, Appender appender not None, NameSet unusual not None, NameSet refused not None,
+        divert, frozenset sys_flags not None, int64_t max_body_bytes, int64_t max_timestamp,
+        bytes extra not None, dict reply_fields,
     ):
         self._scratch = <uint8_t*>PyMem_Malloc(MAX_HEADER_BYTES + REPLY_BUFFER_BYTES)
         if self._scratch == NULL:
@@ -115,6 +123,7 @@ cdef class Intake:
         self._replies = self._scratch + MAX_HEADER_BYTES
         self.lanes = {}
         self._appender, self._unusual, self._sys_flags = appender, unusual, sys_flags
+        self._refused, self._divert = refused, divert
         self._max_body_bytes, self._max_timestamp, self._extra = max_body_bytes, max_timestamp, extra
         self._id_prefix = appender.store_host.hex().upper().encode()
         # The fields that never change are cut out of frames from the ordinary encoder.
@@ -163,6 +172,8 @@ cdef class Intake:
         cdef Send send
         cdef int64_t queue_id, sys_flag, flag
         cdef Queue queue
+        cdef bytes added
+        cdef bint is_plain
         if (
             frame.header.size > MAX_HEADER_BYTES
             or not 0 < frame.body.size <= self._max_body_bytes
@@ -172,18 +183,19 @@ cdef class Intake:
         ):
             return False
         _read_fields(header, &send)
+        is_plain = read_labels(send.properties, self._unusual, labels)
         if not (
             _is_unset(send.batch)
             and (send.reconsume_times.size == 0 or is_word(send.reconsume_times, "0"))
             and parse_decimal(send.queue_id, &queue_id)
             and parse_decimal(send.sys_flag, &sys_flag)
-            and (sys_flag == 0 or sys_flag in self._sys_flags)
+            and (sys_flag == 0 or sys_flag & ~TRANSACTION_PREPARED in self._sys_flags)
             and parse_decimal(send.flag, &flag)
             and flag == <int32_t>flag
             and parse_decimal(send.born_timestamp, &draft.born_timestamp)
             and 0 <= draft.born_timestamp <= self._max_timestamp
             and stored_properties_size(send.properties, extra) <= MAX_PROPERTIES_BYTES
-            and read_labels(send.properties, self._unusual, labels)
+            and (is_plain or read_labels(send.properties, self._refused, labels))
             and 0 < labels.unique_id.size <= MAX_UNIQUE_ID_BYTES
         ):
             return False
@@ -193,8 +205,25 @@ cdef class Intake:
         if self._last_lane is None or not 0 <= queue_id < len(self._last_lane):
             return False
         queue = <Queue?>self._last_lane[queue_id]
-        draft.topic, draft.body, draft.properties = send.topic, frame.body, send.properties
-        draft.flag, draft.sys_flag = flag, sys_flag
+        self._queue_id, self._recall_handle = queue_id, None
+        if not is_plain or sys_flag & TRANSACTION_PREPARED:
+            route = self._divert(
+                queue, to_bytes(send.properties), frame.body.size, sys_flag & TRANSACTION_PREPARED != 0
+            )
+            if route is None:
+                return False
+            queue, added, self._recall_handle = route
+            added = self._extra + added
+            extra = span_of(added)
+            if (
+                queue is None
+                or len(self._recall_handle) > MAX_HANDLE_BYTES
+                or stored_properties_size(send.properties, extra) > MAX_PROPERTIES_BYTES
+            ):
+                return False
+        draft.topic, draft.body = span_of(queue.topic_bytes), frame.body
+        draft.properties, draft.flag = send.properties, flag
+        draft.sys_flag = sys_flag & ~TRANSACTION_PREPARED
         if not self._appender.claim(stored_size(draft, extra)):
             return False
         if draft.store_timestamp == 0:
@@ -221,18 +250,25 @@ cdef class Intake:
             value = put_word(put_i16(at, 5), "msgId") + 4
             at = _end_value(value, self._put_id(value, record.log_offset))
             value = put_word(put_i16(at, 7), "queueId") + 4
-            at = _end_value(value, put_decimal(value, record.queue_id))
+            at = _end_value(value, put_decimal(value, self._queue_id))
             value = put_word(put_i16(at, 11), "queueOffset") + 4
             at = _end_value(value, put_decimal(value, record.queue_offset))
             value = put_word(put_i16(at, 13), "transactionId") + 4
             at = _end_value(value, put_span(value, unique_id))
+            if self._recall_handle:
+                value = put_word(put_i16(at, 12), "recallHandle") + 4
+                at = _end_value(value, put_span(value, span_of(self._recall_handle)))
             _end_value(frame + 29, at)
         else:
             at = put_word(put_span(at, span_of(self._json_fields)), ',"msgId":"')
             at = put_word(self._put_id(at, record.log_offset), '","queueId":"')
-            at = put_word(put_decimal(at, record.queue_id), '","queueOffset":"')
+            at = put_word(put_decimal(at, self._queue_id), '","queueOffset":"')
             at = put_word(put_decimal(at, record.queue_offset), '","transactionId":')
-            at = put_word(put_json_text(at, unique_id), '},"flag":1,"language":"PYTHON","opaque":')
+            at = put_json_text(at, unique_id)
+            if self._recall_handle:  # Base64, which needs no escapes.
+                at = put_word(at, ',"recallHandle":"')
+                at = put_word(put_span(at, span_of(self._recall_handle)), '"')
+            at = put_word(at, '},"flag":1,"language":"PYTHON","opaque":')
             at = put_decimal(at, self._header.opaque)
             at = put_word(at, ',"serializeTypeCurrentRPC":"JSON","version":')
             at = put_word(put_decimal(at, _VERSION), "}")

@@ -5,12 +5,16 @@ from typing import Any
 
 from gantry_protocol.codes import ResponseCode
 from gantry_protocol.errors import RequestError
+from gantry_store._entries import Queue
 from gantry_store.store import Appended, Message, Store
 
 # The properties that can ask for a message to be held back.
 DEFERRING_PROPERTIES = frozenset(
     {"DELAY", "TRAN_MSG", "TIMER_DELAY_SEC", "TIMER_DELAY_MS", "TIMER_DELIVER_MS"}
 )
+# Takes a queue, raw properties, the body's size and whether the send is flagged as prepared. Returns
+# the queue to use, properties to add and a recall handle, or None to leave the send to `post`.
+RawDiversion = Callable[[Queue, bytes, int, bool], tuple[Queue, bytes, bytes] | None]
 
 
 def asks_to_defer(properties: dict[str, str]) -> bool:
@@ -33,6 +37,7 @@ class Posting:
         # it waits, or refuse it, and returns fields for the sender's reply. The append can still
         # fail after it, so it must change nothing but the message.
         self.divert: Callable[[Message], dict[str, Any]] = _refuse_to_defer
+        self.divert_raw: RawDiversion = lambda queue, properties, size, is_prepared: None
         self._store = store
 
     def post(self, message: Message) -> tuple[Appended, dict[str, Any]]:

@@ -96,6 +96,9 @@ class Sending:
         self._intake = Intake(
             self._store.appender,
             _UNUSUAL,
+            NameSet(_OWN_PROPERTIES),
+            # It is set after this is built.
+            lambda *send: self._posting.divert_raw(*send),
             PLAIN_SYS_FLAGS,
             settings.max_message_size,
             MAX_TIMESTAMP_MS,
