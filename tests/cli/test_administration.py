@@ -164,7 +164,8 @@ def test_cluster(gantry, admin, cluster):
     (broker,) = gantry.json("cluster")
     assert (broker["address"], broker["error"]) == (cluster.broker_address, None)
     row = gantry("cluster").out.splitlines()[1]
-    assert re.fullmatch(r"DefaultCluster\tbroker-a\tmaster\t\S+\t.+\t[\d.]+\t[\d.]+\t\d+%", row)
+    rate = r"([\d.]+|-)"  # Apache's broker has none in its first ten seconds.
+    assert re.fullmatch(rf"DefaultCluster\tbroker-a\tmaster\t\S+\tV.+\t{rate}\t{rate}\t\d+%", row)
     for command in ("cluster", "top"):
         error = gantry(command, "-n", f"127.0.0.1:{free_port()}", status=1).err
         assert error.startswith("Error: No name server is reachable")
