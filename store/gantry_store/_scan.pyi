@@ -1,3 +1,5 @@
+from gantry_protocol.records import Record
+
 def intact_prefix(
     data: bytes | bytearray | memoryview, log_offset: int, checksummed_from: int
 ) -> tuple[int, int]:
@@ -6,3 +8,12 @@ def intact_prefix(
     `data` lies at `log_offset`. Records from `checksummed_from` on must have the whole-record
     checksum; earlier ones, written by Apache's broker, have only their body's.
     """
+
+def records_of(data: bytes | memoryview, topic: bytes, queue_id: int) -> list[Record]:
+    """Pick one queue's records out of whole records."""
+
+def unchecked_record(data: bytes) -> Record | None:
+    """Return the record that starts `data` if its lengths hold, whatever its checksums say."""
+
+def are_sound_entries(entries: bytes, last_log_offset: int, any_tags: bool) -> bool:
+    """Whether queue entries follow each other through the log. A tag code is 32 bits, or any."""

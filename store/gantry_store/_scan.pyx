@@ -1,10 +1,13 @@
-"""Finds how far a stretch of the log holds intact records."""
+"""Checks stretches of the log and of a queue's entries."""
 
 cimport cython
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
 
-from gantry_protocol._bytes cimport span
-from gantry_protocol._records cimport RecordView, is_intact, view_record
+from gantry_protocol._bytes cimport get_i32, get_i64, same, span, span_of
+from gantry_protocol._records cimport (
+    MIN_RECORD_BYTES, RecordView, is_intact, make_record, view_record,
+)
+from gantry_store._entries cimport ENTRY_BYTES, NO_MESSAGE
 
 
 @cython.boundscheck(False)
@@ -21,3 +24,39 @@ def intact_prefix(const uint8_t[::1] data not None, int64_t log_offset, int64_t 
         position += record.size
         timestamp = record.store_timestamp
     return position, timestamp
+
+
+@cython.boundscheck(False)
+def records_of(const uint8_t[::1] data not None, bytes topic not None, int32_t queue_id):
+    cdef Py_ssize_t position = 0, size = data.shape[0]
+    cdef RecordView record
+    cdef list records = []
+    while position < size and view_record(span(&data[position], size - position), &record):
+        if record.queue_id == queue_id and same(record.topic, span_of(topic)):
+            records.append(make_record(&record))
+        position += record.size
+    return records
+
+
+@cython.boundscheck(False)
+def unchecked_record(const uint8_t[::1] data not None):
+    cdef RecordView record
+    if data.shape[0] and view_record(span(&data[0], data.shape[0]), &record):
+        return make_record(&record)
+    return None
+
+
+@cython.boundscheck(False)
+def are_sound_entries(const uint8_t[::1] entries not None, int64_t last_log_offset, bint any_tags):
+    cdef Py_ssize_t position
+    cdef int64_t log_offset, tag_code, lowest = 0
+    cdef int32_t size
+    for position in range(0, entries.shape[0] - ENTRY_BYTES + 1, ENTRY_BYTES):
+        log_offset, size = get_i64(&entries[position]), get_i32(&entries[position + 8])
+        tag_code = get_i64(&entries[position + 12])
+        if not lowest <= log_offset <= last_log_offset or size < MIN_RECORD_BYTES:
+            return False
+        if tag_code != <int32_t>tag_code and not any_tags:
+            return False
+        lowest = log_offset if size == NO_MESSAGE else log_offset + size
+    return True

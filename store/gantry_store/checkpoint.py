@@ -8,7 +8,7 @@ import json
 import logging
 import struct
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gantry_store.config import StoreConfig
 from gantry_store.disk import Disk, backup_of
@@ -30,6 +30,11 @@ class Checkpoint:
     index: list[IndexMark]
     # Whether the store closed here: nothing follows in any file, and the index is sealed.
     clean: bool
+    # As `Damage` holds them.
+    damage: list[tuple[int, int]] = field(default_factory=list)
+    unindexed: list[int] = field(default_factory=list)
+    # How far the log is on disk, if that is further than the queues and the index are.
+    synced: int = 0
 
     def write(self, config: StoreConfig, disk: Disk) -> None:
         text = json.dumps(vars(self), separators=(",", ":")).encode()
@@ -51,6 +56,7 @@ class Checkpoint:
                 fields["queues"] = [QueueMark(*mark) for mark in fields["queues"]]
                 fields["index"] = [IndexMark(*mark) for mark in fields["index"]]
                 fields["clean"] = fields["clean"] and path == newest
+                fields["damage"] = list(map(tuple, fields.get("damage", ())))
                 return cls(**fields)
             log.error("%s is garbled; recovering from an earlier point of the log instead.", path)
         return None

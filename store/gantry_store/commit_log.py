@@ -8,28 +8,24 @@ SYNC_FLUSH that thread also syncs, which makes each batch a group commit.
 """
 
 import asyncio
+import contextlib
 import errno
 import logging
 import mmap
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from gantry_store import system
-from gantry_store._appender import Appender
 from gantry_store._writer import Writer
-from gantry_store.config import StoreConfig
-from gantry_store.disk import Disk
 from gantry_store.errors import NoRoom, StoreUnavailable
-from gantry_store.segments import Segments
+from gantry_store.parts import Parts
 from gantry_store.waiting import Chore, OffsetWaiters, Worker
 
 log = logging.getLogger(__name__)
 
 MAX_UNWRITTEN_BYTES = 2 * 1024 * 1024
-# Leaves room past that limit for one message of the default maximum size.
-WRITE_BUFFER_BYTES = 8 * 1024 * 1024
 MAX_UNCONFIRMED_BYTES = 64 * 1024 * 1024
 MAX_UNFLUSHED_BYTES = 2 * 1024 * 1024 * 1024
 MAX_INLINE_BYTES = 48 * 1024
@@ -37,24 +33,14 @@ SLOW_INLINE_WRITE_SECONDS = 0.05
 SLOW_FLUSH_SECONDS = 1
 INLINE_PAUSE_SECONDS = 5
 RETRY_SECONDS = 0.5
-# On a full disk, sends stop this far from the last segment's end, to leave room for state records.
+# On a full disk, state records may go on this far past where sends stop.
 MAX_STATE_RESERVE_BYTES = 16 * 1024 * 1024
 FULL_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT)
 
 
-def new_write_buffer() -> mmap.mmap:
-    return mmap.mmap(-1, WRITE_BUFFER_BYTES, mmap.MAP_PRIVATE)
-
-
 class CommitLog:
-    def __init__(
-        self,
-        config: StoreConfig,
-        disk: Disk,
-        segments: Segments,
-        appender: Appender,
-        confirmed: int,
-    ) -> None:
+    def __init__(self, parts: Parts, confirmed: int) -> None:
+        config, disk, segments, appender = parts.config, parts.disk, parts.segments, parts.appender
         self.written = self.flushed = appender.end
         self.confirmed = confirmed
         # Records from here on were written lately enough to be in the page cache.
@@ -66,6 +52,8 @@ class CommitLog:
         self.on_advance: list[Callable[[], None]] = []
         self._config = config
         self._disk = disk
+        self._directory = parts.directory
+        self._memory = parts.memory
         self._segments = segments
         self._appender = appender
         self._loop = asyncio.get_running_loop()
@@ -75,11 +63,11 @@ class CommitLog:
         self._max_unflushed = min(MAX_UNFLUSHED_BYTES, memory // 8)
         self._inline_until = self._inline_limit()
         self._inline_from_time = 0.0
-        self._spare_buffer = new_write_buffer()
+        self._spare_buffer = self._memory.new_write_buffer()
         self._job: list[tuple[int, memoryview, int]] = []
         self._job_end = 0
         self._job_buffer: mmap.mmap | bytearray = self._spare_buffer
-        self._commit_scheduled = False
+        self._commit_scheduled = self._is_expiring = False
         self._room: asyncio.Future[None] | None = None
         self._confirm_waiters = OffsetWaiters()
         self._flush_waiters = OffsetWaiters()
@@ -104,15 +92,41 @@ class CommitLog:
             self.flushed + self._max_unflushed,
         )
         if self.shortage is not None:
-            reserve = min(MAX_STATE_RESERVE_BYTES, self._segments.size // 4)
-            limit = min(limit, appender.allocated_end - reserve)
-            if appender.end >= appender.allocated_end - reserve or self._writer.write_error:
+            last_for_sends = self._reserve_starts()[0]
+            limit = min(limit, last_for_sends)
+            if appender.end >= last_for_sends or self._writer.write_error:
                 raise self.no_room()
         if appender.end - self.flushed > self._max_unflushed // 2:
             self._flushing.nudge()
         if appender.end >= limit:
             raise NoRoom(self.room())
         appender.send_limit = limit
+
+    def check_reserve(self) -> None:
+        """Raise unless a state record may be appended now."""
+        self.check_alive()
+        is_limited = self.shortage is not None and not self._is_expiring
+        if is_limited and self._appender.end >= self._reserve_starts()[1]:
+            raise self.no_room()
+
+    def _reserve_starts(self) -> tuple[int, int]:
+        """Return where sends stop on a full disk, and where state records do.
+
+        The rest is for what must be appended again before old segments can be deleted.
+        """
+        segments, end = self._segments, self._appender.allocated_end
+        for_state = min(MAX_STATE_RESERVE_BYTES, segments.size // 8)
+        for_expiry = max(for_state, min(segments.size // 2, (end - segments.start) // 32))
+        return end - for_expiry - for_state, end - for_expiry
+
+    @contextlib.contextmanager
+    def whole_reserve(self) -> Iterator[None]:
+        """Let urgent appends use the last of a full disk, in order to free some of it."""
+        self._is_expiring = True
+        try:
+            yield
+        finally:
+            self._is_expiring = False
 
     def check_alive(self) -> None:
         if self.failure is not None:
@@ -199,8 +213,9 @@ class CommitLog:
             self.fail("writing" if writer.write_error else "syncing", os.strerror(error))
             return
         buffer = self._job_buffer
-        self._spare_buffer = buffer if isinstance(buffer, mmap.mmap) else new_write_buffer()
-        self._job_buffer = self._spare_buffer
+        if not isinstance(buffer, mmap.mmap):
+            buffer = self._memory.new_write_buffer()
+        self._job_buffer = self._spare_buffer = buffer
         self.written = self._job_end
         if self._appender.allocated_end - self.written <= self._segments.size:
             self._allocating.nudge()
@@ -243,10 +258,14 @@ class CommitLog:
                 "Check the disk, then restart the broker."
             )
             log.critical("Sends are refused from now on: %s", self.failure)
+            self._files.submit(self._directory.mark_failed)
             self._appender.send_limit = 0
             self._confirm_waiters.fail(self.unknown_outcome)
             self._flush_waiters.fail(self.unknown_outcome)
             self._advance()
+
+    def fail_from_thread(self, doing: str, cause: object) -> None:
+        self._loop.call_soon_threadsafe(self.fail, doing, cause)
 
     def unknown_outcome(self) -> StoreUnavailable:
         return StoreUnavailable(f"This may not have been stored: {self.failure}")
@@ -277,7 +296,8 @@ class CommitLog:
                 descriptors = self._segments.descriptors
                 watchdog = self._loop.call_later(SLOW_FLUSH_SECONDS, self._stop_inline_writes)
                 try:
-                    for base in sorted(base for base in descriptors if base < target):
+                    first = self._segments.base_of(self.flushed)
+                    for base in range(first, target, self._segments.size):
                         await self._files.run(self._disk.sync, descriptors[base])
                 except OSError as error:
                     self.fail("syncing", error.strerror)
@@ -321,6 +341,10 @@ class CommitLog:
                 if self.shortage is not None and not self._writer.write_error:
                     log.info("The commit log can grow again.")
                     self.shortage = None
+            if self._config.lock_segments:
+                first = segments.base_of(self.written)
+                in_use = {base: each for base, each in segments.mappings.items() if base >= first}
+                await self._files.run(self._memory.lock_segments, in_use)
 
     def _set_shortage(self, error: OSError) -> None:
         folder = self._config.log_path

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 ENTRY_BYTES = 20
 
@@ -25,6 +26,10 @@ class StoreConfig:
     delay_levels_ms: tuple[int, ...] = ()
     # Whether the confirmed offset waits for `CommitLog.set_replicated`.
     replicated: bool = False
+    warm_segments: bool = False
+    lock_segments: bool = False
+    lock_buffers: bool = False
+    huge_pages: Literal["off", "transparent", "reserved"] = "off"
 
     @property
     def log_path(self) -> Path:

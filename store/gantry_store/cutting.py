@@ -19,7 +19,7 @@ def erase_from(config: StoreConfig, disk: Disk, log_offset: int) -> int:
         position = log_offset - segment.base
         if position >= config.segment_bytes:
             break
-        saved = _save_leftovers(config, disk, segment, max(position, 0))
+        saved, _ = save_bytes(config, disk, segment, max(position, 0), segment.size)
         cut_bytes += saved
         if position < 0:
             disk.remove(segment.path)
@@ -37,12 +37,17 @@ def erase_from(config: StoreConfig, disk: Disk, log_offset: int) -> int:
     return cut_bytes
 
 
-def _save_leftovers(config: StoreConfig, disk: Disk, segment: scanner.Segment, start: int) -> int:
-    """Copy what is not zeros to a side file, named by its log offset. Return its size."""
+def save_bytes(
+    config: StoreConfig, disk: Disk, segment: scanner.Segment, start: int, stop: int
+) -> tuple[int, bool]:
+    """Copy what is not zeros to a side file, named by its log offset.
+
+    Return its size, and whether the copy could be made.
+    """
     target = config.own_path / "cut" / f"{segment.base + start:020d}-{time.time_ns() // 10**6}"
     size, saving = 0, True
     with segment.path.open("rb", buffering=0) as file:
-        for first, last in list(system.data_ranges(file.fileno(), start, segment.size)):
+        for first, last in list(system.data_ranges(file.fileno(), start, stop)):
             for position in range(first, last, scanner.CHUNK_BYTES):
                 chunk = os.pread(file.fileno(), min(scanner.CHUNK_BYTES, last - position), position)
                 if chunk == bytes(len(chunk)):
@@ -59,7 +64,7 @@ def _save_leftovers(config: StoreConfig, disk: Disk, segment: scanner.Segment, s
                     saving = False
     if size and saving:
         disk.sync_files(config.own_path, [str(target)])
-    return size
+    return size, saving
 
 
 def cut_log(config: StoreConfig, disk: Disk, log_offset: int) -> int:
@@ -73,7 +78,8 @@ def cut_log(config: StoreConfig, disk: Disk, log_offset: int) -> int:
         start = checkpoint.log_start
         expired = [mark for mark in checkpoint.queues if mark.last_log_offset < start]
         confirmed = min(checkpoint.confirmed, log_offset)
+        earlier = Checkpoint(start, 0, confirmed, 0, expired, [], clean=False, synced=log_offset)
         # Twice, so that the backup does not lie further on either.
         for _ in range(2):
-            Checkpoint(start, 0, confirmed, 0, expired, [], clean=False).write(config, disk)
+            earlier.write(config, disk)
     return erase_from(config, disk, log_offset)

@@ -1,10 +1,13 @@
 """A store's folder as a whole: whether we can read it, who holds it, and how it was left."""
 
+import contextlib
 import fcntl
 import json
 import logging
 import os
+import zlib
 from enum import Enum
+from typing import Any, NamedTuple
 
 from gantry_store import scanner
 from gantry_store.config import StoreConfig
@@ -14,7 +17,7 @@ from gantry_store.errors import CannotOpen
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-# What we keep in `abort`. Apache's broker overwrites or removes it, and so shows that it has run.
+# How our `abort` begins. Apache's broker overwrites or removes it, and so shows that it has run.
 _OUR_MARK = b"gantry\n"
 _UNREADABLE = {
     "dledger-*": "a DLedger log",
@@ -31,6 +34,37 @@ class LastStop(Enum):
     OTHER_CRASH = "unclean, and perhaps Apache's"
 
 
+class LastRun(NamedTuple):
+    has_rebooted: bool
+    # Whether a write or sync failed in it.
+    has_failed: bool
+    was_sync_flush: bool
+
+
+def _checksum(fields: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(fields, sort_keys=True).encode())
+
+
+def read_format(config: StoreConfig) -> dict[str, Any] | None:
+    """Return what `gantry/format.json` says, unless it is missing or garbled."""
+    path = config.own_path / "format.json"
+    try:
+        saved: dict[str, Any] = json.loads(path.read_bytes())
+        if (version := int(saved["version"])) > FORMAT_VERSION:
+            raise CannotOpen(
+                f"The store {config.root} has format {version} and this Gantry reads up to "
+                f"{FORMAT_VERSION}; it was not changed. Run a newer Gantry."
+            )
+        if saved.pop("crc") == _checksum(saved):
+            return saved
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
+        pass
+    log.error("%s is garbled; existing records are checked by body CRC only.", path)
+    return None
+
+
 class Directory:
     def __init__(self, config: StoreConfig, disk: Disk) -> None:
         # Records before this offset may be Apache's, which have no whole-record checksum.
@@ -39,11 +73,12 @@ class Directory:
         self._disk = disk
         self._abort = config.root / "abort"
         self._format = config.own_path / "format.json"
-        self._saved_format: dict[str, int] = {}
+        self._failed = config.own_path / "failed"
+        self._saved_format: dict[str, Any] = {}
         self._locks: list[int] = []
 
-    def acquire(self) -> None:
-        """Take the store for this process. One that we cannot read is refused untouched."""
+    def inspect(self) -> None:
+        """Read the store's format, and raise CannotOpen unless it is one that we can read."""
         config = self._config
         for pattern, what in _UNREADABLE.items():
             if any(config.root.glob(pattern)):
@@ -51,53 +86,55 @@ class Directory:
                     f"The store {config.root} has {what}, which Gantry cannot read; it was not "
                     "changed. Set storePathRootDir to another folder."
                 )
-        self._read_format()
+        self._saved_format = read_format(config) or {}
+        self.checksummed_from = self._saved_format.get("checksummedFrom", scanner.NEVER)
         self._check_segment_size()
+
+    def acquire(self) -> None:
+        """Take the store for this process. One that we cannot read is refused untouched."""
+        config = self._config
+        self.inspect()
         self._disk.make_directories(config.root)
-        self._lock()
+        self._lock(os.O_RDWR | os.O_CREAT, fcntl.LOCK_EX)
+        if not os.fstat(self._locks[-1]).st_size:
+            os.write(self._locks[-1], b"lock")
         for folder in (config.log_path, config.queue_path, config.index_path, config.own_path):
             self._disk.make_directories(folder)
+
+    def acquire_for_reading(self) -> None:
+        """Keep brokers out, and change nothing."""
+        self.inspect()
+        with contextlib.suppress(FileNotFoundError):
+            self._lock(os.O_RDONLY, fcntl.LOCK_SH)
 
     def release(self) -> None:
         while self._locks:
             os.close(self._locks.pop())
 
-    def _lock(self) -> None:
+    def _lock(self, flags: int, kind: int) -> None:
         root = self._config.root
         try:
             # flock also excludes this process; only an fcntl lock excludes Apache's broker.
             self._locks.append(os.open(root, os.O_RDONLY))
-            fcntl.flock(self._locks[-1], fcntl.LOCK_EX | fcntl.LOCK_NB)
-            self._locks.append(os.open(root / "lock", os.O_RDWR | os.O_CREAT, 0o666))
-            fcntl.lockf(self._locks[-1], fcntl.LOCK_EX | fcntl.LOCK_NB, 1)
+            fcntl.flock(self._locks[-1], kind | fcntl.LOCK_NB)
+            self._locks.append(os.open(root / "lock", flags, 0o666))
+            fcntl.lockf(self._locks[-1], kind | fcntl.LOCK_NB, 1)
         except BlockingIOError:
             raise CannotOpen(
                 f"The store {root} is locked by another broker. Stop that one, or set "
                 "storePathRootDir to another folder."
             ) from None
-        if not os.fstat(self._locks[-1]).st_size:
-            os.write(self._locks[-1], b"lock")
 
-    def _read_format(self) -> None:
-        if (path := self._format).exists():
-            try:
-                saved = json.loads(path.read_bytes())
-                if (version := int(saved["version"])) > FORMAT_VERSION:
-                    raise CannotOpen(
-                        f"The store {self._config.root} has format {version} and this Gantry reads "
-                        f"up to {FORMAT_VERSION}; it was not changed. Run a newer Gantry."
-                    )
-                self._saved_format = {key: int(saved[key]) for key in self._format_fields()}
-            except (ValueError, KeyError, TypeError):
-                log.error("%s is garbled; existing records are checked by body CRC only.", path)
-                return
-            self.checksummed_from = self._saved_format["checksummedFrom"]
-
-    def _format_fields(self) -> dict[str, int]:
+    def _format_fields(self) -> dict[str, Any]:
+        config = self._config
         return {
             "version": FORMAT_VERSION,
-            "segmentBytes": self._config.segment_bytes,
+            "segmentBytes": config.segment_bytes,
             "checksummedFrom": self.checksummed_from,
+            "queueFileEntries": config.queue_file_entries,
+            "indexSlots": config.index_slots,
+            "indexEntries": config.index_entries,
+            "delayLevelsMs": list(config.delay_levels_ms),
         }
 
     def _check_segment_size(self) -> None:
@@ -116,9 +153,32 @@ class Directory:
     def last_stop(self) -> LastStop:
         if not self._abort.exists():
             return LastStop.CLEAN
-        return (
-            LastStop.OUR_CRASH if read_at(self._abort, 0, 64) == _OUR_MARK else LastStop.OTHER_CRASH
-        )
+        is_ours = read_at(self._abort, 0, len(_OUR_MARK)) == _OUR_MARK
+        return LastStop.OUR_CRASH if is_ours else LastStop.OTHER_CRASH
+
+    def last_run(self) -> LastRun:
+        """Describe the run that ended in `OUR_CRASH`."""
+        _, boot_id, flush, *_ = [*read_at(self._abort, 0, 256).split(b"\n"), b"", b""]
+        has_rebooted = not boot_id or boot_id != self._disk.boot_id().encode()
+        return LastRun(has_rebooted, self.has_failed, flush == b"sync")
+
+    @property
+    def has_failed(self) -> bool:
+        return self._failed.exists()
+
+    def mark_failed(self) -> None:
+        """Note that the page cache may show what the disk lacks. A reboot ends both, so no sync."""
+        with contextlib.suppress(OSError):
+            self._disk.close(self._disk.open(self._failed))
+
+    def sync_folders(self) -> None:
+        """Make durable the files that a killed process made or renamed."""
+        config = self._config
+        for folder in (config.own_path, config.root):
+            self._disk.sync_directory(folder)
+        for folder in {config.root.parent, config.log_path.parent} - {config.root}:
+            with contextlib.suppress(PermissionError):
+                self._disk.sync_directory(folder)
 
     def mark_recovering(self) -> None:
         """Make sure that half-finished recovery is not taken for a clean stop."""
@@ -129,16 +189,24 @@ class Directory:
     def mark_running(self) -> None:
         """Must be durable before the first append."""
         self.save_format()
-        self.mark_crashed()
+        if read_at(self._abort, 0, 256) != self._our_mark():
+            self._disk.replace_file(self._abort, self._our_mark())
+        if self.has_failed:
+            self._disk.remove(self._failed)
 
     def mark_crashed(self) -> None:
         """Make the next start recover as after a kill, as it must once the files were changed."""
         if self.last_stop() is not LastStop.OUR_CRASH:
-            self._disk.replace_file(self._abort, _OUR_MARK)
+            self._disk.replace_file(self._abort, self._our_mark())
+
+    def _our_mark(self) -> bytes:
+        flush = "sync" if self._config.sync_flush else "async"
+        return _OUR_MARK + f"{self._disk.boot_id()}\n{flush}\n".encode()
 
     def save_format(self) -> None:
         if (fields := self._format_fields()) != self._saved_format:
-            self._disk.replace_file(self._format, json.dumps(fields).encode())
+            content = json.dumps(fields | {"crc": _checksum(fields)}).encode()
+            self._disk.replace_file(self._format, content)
             self._saved_format = fields
 
     def mark_stopped(self) -> None:

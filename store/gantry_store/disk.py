@@ -76,6 +76,10 @@ class Disk:
     def free_bytes(self, path: Path) -> int:
         return shutil.disk_usage(path).free
 
+    def boot_id(self) -> str:
+        """Name the page cache's lifetime: unsynced writes of another may be gone."""
+        return system.boot_id()
+
     # Built on the above
 
     @contextmanager

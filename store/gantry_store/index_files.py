@@ -4,7 +4,6 @@ Entries are only ever appended, and the slots follow from them. So the open file
 memory, and reach the file when it is full or the store closes.
 """
 
-import mmap
 import os
 import struct
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from typing import NamedTuple
 from gantry_store._entries import OpenIndex
 from gantry_store.config import ENTRY_BYTES, StoreConfig
 from gantry_store.disk import FileWrite, read_at
+from gantry_store.memory import Memory
 
 _HEADER = struct.Struct(">qqqqii")
 _ENTRY = struct.Struct(">iqii")
@@ -50,7 +50,8 @@ class Chain(NamedTuple):
 
 
 class IndexFiles:
-    def __init__(self, config: StoreConfig) -> None:
+    def __init__(self, config: StoreConfig, memory: Memory) -> None:
+        self._memory = memory
         self._folder = config.index_path
         self._slots = config.index_slots
         self._entries_start = _HEADER.size + 4 * config.index_slots
@@ -64,8 +65,7 @@ class IndexFiles:
         return sorted(name for name in found if len(name) == 17 and name.isdigit())
 
     def new_index(self, name: str) -> OpenIndex:
-        # Untouched pages of an anonymous mapping cost no memory.
-        return OpenIndex(name, mmap.mmap(-1, 4 * self._slots, mmap.MAP_PRIVATE))
+        return OpenIndex(name, self._memory.new_slots())
 
     def slot_position(self, key_hash: int) -> int:
         return 4 * (key_hash % self._slots)

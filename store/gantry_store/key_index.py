@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from gantry_store._entries import OpenIndex, index_hash
 from gantry_store.config import StoreConfig
 from gantry_store.index_files import Chain, IndexFiles, IndexMark
+from gantry_store.memory import Memory
 
 # Bounds the work of one search for a key that very many messages share.
 MAX_ENTRIES_PER_SEARCH = 200_000
@@ -13,8 +14,8 @@ _NAME_FORMAT = "%Y%m%d%H%M%S%f"
 
 
 class KeyIndex:
-    def __init__(self, config: StoreConfig) -> None:
-        self.files = IndexFiles(config)
+    def __init__(self, config: StoreConfig, memory: Memory) -> None:
+        self.files = IndexFiles(config, memory)
         self.sealed: list[IndexMark] = []
         # Oldest first. The last takes new keys; any others are full and about to be sealed.
         self.open: list[OpenIndex] = []

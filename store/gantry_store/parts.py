@@ -1,12 +1,17 @@
 """The pieces of a store that exist before its log is open for writing."""
 
+from gantry_protocol.records import Record, decode_records
 from gantry_store._appender import Appender
-from gantry_store.commit_log import new_write_buffer
+from gantry_store._entries import Queue
+from gantry_store._scan import intact_prefix
 from gantry_store.config import StoreConfig
+from gantry_store.damage import Damage
 from gantry_store.directory import Directory
-from gantry_store.disk import Disk
+from gantry_store.disk import Disk, read_at
 from gantry_store.key_index import KeyIndex
+from gantry_store.memory import Memory
 from gantry_store.queues import Queues
+from gantry_store.scanner import MAX_RECORD_BYTES
 from gantry_store.segments import Segments
 from gantry_store.spill import Spiller
 
@@ -18,11 +23,39 @@ class Parts:
         self.directory = Directory(config, disk)
         self.segments = Segments(config, disk)
         self.queues = Queues(config, self.segments)
-        self.keys = KeyIndex(config)
+        self.damage = Damage()
+        self.memory = Memory(config)
+        self.keys = KeyIndex(config, self.memory)
         self.appender = Appender(
-            config.segment_bytes, new_write_buffer(), config.index_entries, self.keys.start_file
+            config.segment_bytes,
+            self.memory.new_write_buffer(),
+            config.index_entries,
+            self.keys.start_file,
         )
         self.spiller = Spiller(disk, self.appender, self.queues, self.keys)
+
+    def read_log(self, log_offset: int, size: int) -> bytes:
+        """Read within one segment. It blocks, and comes back short where the file is."""
+        base = self.segments.base_of(log_offset)
+        return read_at(self.segments.path(base), log_offset - base, size)
+
+    def intact_record(self, log_offset: int) -> Record | None:
+        """Return the record that starts at an offset, if it is intact. It blocks."""
+        head = self.read_log(log_offset, 36)
+        size = int.from_bytes(head[:4])
+        if int.from_bytes(head[28:]) != log_offset or not 0 < size <= MAX_RECORD_BYTES:
+            return None
+        data = self.read_log(log_offset, size)
+        if intact_prefix(data, log_offset, self.directory.checksummed_from)[0] != size:
+            return None
+        return decode_records(data)[0]
+
+    def reserve_offsets(self, queue: Queue, count: int, log_offset: int) -> None:
+        """Stand in for a queue's last messages, so that their offsets are not given out again."""
+        queue.skip_to(count, log_offset)
+        if not queue.dirty:
+            queue.dirty = True
+            self.appender.dirty.append(queue)
 
     def replay(self, records: bytes | memoryview) -> None:
         """Make the queue and index entries that whole, intact records lack."""

@@ -75,6 +75,11 @@ class QueueFiles:
         own_log_offset, size, _ = ENTRY.unpack(entry)
         return entry != _PADDING and size > 0 and own_log_offset >= log_offset
 
+    def has_expired(self, offset: int, log_start: int) -> bool:
+        """Whether an entry is a sound one from before the log's start."""
+        log_offset, size, _ = self.entry(offset)
+        return size > 0 and 0 <= log_offset < log_start
+
     def hold(self, mark: QueueMark, start: int) -> bool:
         """Whether the files have the entries from `start` up to a mark, going by their ends."""
         spans = list(self._spans(start * ENTRY_BYTES, (mark.end - start) * ENTRY_BYTES))

@@ -2,29 +2,30 @@
 
 Only confirmed records are seen, and each is checked against its checksum and its queue entry. The
 loop itself touches only memory: entries not yet freed, cached entries, and the log's recent end.
-Anything else is read in a pool.
+Anything else is read in a pool. What fails its check goes to the mender before it is passed over.
 """
 
+import asyncio
+import errno
 import itertools
-import logging
 import os
 from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 
+from gantry_protocol import names
 from gantry_protocol.records import Record, decode_records
 from gantry_store._entries import Queue
-from gantry_store._scan import intact_prefix
+from gantry_store._scan import are_sound_entries, intact_prefix
 from gantry_store._selection import Selection
 from gantry_store.commit_log import CommitLog
 from gantry_store.config import ENTRY_BYTES
 from gantry_store.disk import read_at
+from gantry_store.mending import Mender, overlaid
 from gantry_store.parts import Parts
 from gantry_store.queue_files import ENTRY, NO_MESSAGE
 from gantry_store.scanner import MAX_RECORD_BYTES
 from gantry_store.waiting import Worker
-
-log = logging.getLogger(__name__)
 
 # A cached block starts at a multiple of this and is twice as long, so a whole pull fits in one.
 BLOCK_ENTRIES = 2048
@@ -32,21 +33,25 @@ MAX_CACHED_BYTES = 8 * 1024 * 1024
 # How many entries one selection looks at, so that a rare tag cannot stall the loop.
 MAX_SCANNED_ENTRIES = 16384
 READ_THREADS = 4
-MAX_REMEMBERED_DAMAGE = 10_000
 _CACHE_OVERHEAD_BYTES = 200
 _CANDIDATES_PER_READ = 64
 
 
 class Reader:
-    def __init__(self, parts: Parts, commit_log: CommitLog) -> None:
-        # The size of each record that was found damaged since the start, by log offset.
-        self.damaged: dict[int, int] = {}
+    def __init__(self, parts: Parts, commit_log: CommitLog, mender: Mender) -> None:
+        # The size of each damaged stretch that is known, by log offset.
+        self.damaged = parts.damage.sizes
+        # While it is set, selections wait for it: a replica is about to mend what they would skip.
+        self.held_for: asyncio.Future[None] | None = None
         self.pool = Worker("read", READ_THREADS)
         self._parts = parts
         self._segments = parts.segments
         self._log = commit_log
         self._blocks: OrderedDict[tuple[Queue, int], bytes] = OrderedDict()
         self._cached_bytes = 0
+        self._mender = mender
+        self._changes = 0
+        mender.on_entries = self._entries_changed
 
     def max_offset(self, queue: Queue) -> int:
         """Return the offset after the queue's last confirmed message."""
@@ -66,6 +71,8 @@ class Reader:
         """Select from the offsets [offset, stop) if that needs no disk. Use it before any await."""
         stop = min(stop, offset + (max_count if tag_codes is None else MAX_SCANNED_ENTRIES))
         block = None
+        if self.held_for is not None:
+            return None
         if offset < queue.base and (block := self._cached_entries(queue, offset, stop)) is None:
             return None
         selection = Selection(queue, block, offset, stop, max_count, max_bytes, tag_codes)
@@ -89,14 +96,36 @@ class Reader:
     ) -> Selection:
         """Select from the offsets [offset, stop). It may end early: see its `next_offset`."""
         stop = min(stop, offset + (max_count if tag_codes is None else MAX_SCANNED_ENTRIES))
-        block = await self.entries(queue, offset, stop)
-        selection = self.select_now(queue, offset, stop, max_count, max_bytes, tag_codes)
-        if selection is None:
+        if self.held_for is not None:
+            await asyncio.shield(self.held_for)
+        # Entries are doubted first: a record is called damaged only once its entry is borne out.
+        suspected_to, has_mended = offset, False
+        while True:
+            block = await self.entries(queue, offset, stop)
+            selection = self.select_now(queue, offset, stop, max_count, max_bytes, tag_codes)
+            if selection is not None:
+                return selection
             selection = Selection(queue, block, offset, stop, max_count, max_bytes, tag_codes)
             await self.pool.run(self._load, selection)
-            for rejected in selection.verify(self._parts.directory.checksummed_from):
-                self._report(queue, *rejected)
-        return selection
+            rejected = [
+                each
+                for each in selection.verify(self._parts.directory.checksummed_from)
+                if each[0] >= queue.first and self._parts.queues.is_live(queue)
+            ]
+            if suspects := [
+                at
+                for at, log_offset, _ in rejected
+                if suspected_to <= at < queue.base and not self._parts.damage.covers(log_offset)
+            ]:
+                suspected_to = suspects[-1] + 1
+                await self._mender.rebuild(queue, suspects[0], suspected_to)
+                continue
+            stretches = [(log_offset, size) for _, log_offset, size in rejected]
+            for stretch in stretches:
+                self._mender.note_damage(*stretch)
+            if has_mended or not await self._mender.mend(stretches):
+                return selection
+            has_mended = True
 
     async def records(
         self, queue: Queue, offset: int, stop: int, max_count: int, max_bytes: int = 1 << 20
@@ -112,10 +141,26 @@ class Reader:
             return queue.between(offset, stop) if offset < stop else b""
         while (block := self._cached_entries(queue, offset, stop)) is None:
             start = offset - offset % BLOCK_ENTRIES
-            end = min(start + 2 * BLOCK_ENTRIES, queue.spilled)
+            end, changes = min(start + 2 * BLOCK_ENTRIES, queue.base), self._changes
             data = await self.pool.run(self._parts.queues.files(queue).read, start, end)
+            # A filter on tags would pass over a bad entry without ever looking at its record.
+            first = min(max(start, queue.first), end)
+            retained = data[(first - start) * ENTRY_BYTES :]
+            any_tags = queue.topic == names.SCHEDULE_TOPIC
+            is_sound = are_sound_entries(retained, queue.last_log_offset, any_tags)
+            if not is_sound and self._parts.queues.is_live(queue):
+                data = overlaid(data, start, await self._mender.rebuild(queue, first, end), first)
+            elif changes != self._changes:
+                continue
             self._cache((queue, start), data)
         return block
+
+    def _entries_changed(self, queue: Queue, offset: int, entries: bytes) -> None:
+        self._changes += 1
+        first = offset - offset % BLOCK_ENTRIES - BLOCK_ENTRIES
+        for start in range(first, offset + len(entries) // ENTRY_BYTES, BLOCK_ENTRIES):
+            if (block := self._blocks.get((queue, start))) is not None:
+                self._blocks[queue, start] = overlaid(block, start, entries, offset)
 
     def _cached_entries(self, queue: Queue, offset: int, stop: int) -> bytes | None:
         start = offset - offset % BLOCK_ENTRIES
@@ -150,22 +195,6 @@ class Reader:
             finally:
                 os.close(descriptor)
 
-    def _report(self, queue: Queue, offset: int, log_offset: int, size: int) -> None:
-        gone = offset < queue.first or not self._parts.queues.is_live(queue)
-        if (
-            not gone
-            and log_offset not in self.damaged
-            and len(self.damaged) < MAX_REMEMBERED_DAMAGE
-        ):
-            self.damaged[log_offset] = size
-            log.error(
-                "Offset %d of %s/%d is damaged (log offset %d) and is not served; later ones are.",
-                offset,
-                queue.topic,
-                queue.queue_id,
-                log_offset,
-            )
-
     # By log offset
 
     async def record_at(self, log_offset: int) -> Record | None:
@@ -182,6 +211,16 @@ class Reader:
     async def records_at(self, log_offsets: Iterable[int]) -> list[Record | None]:
         """Return the record at each trusted offset: None if damaged, expired or unconfirmed."""
         wanted = list(log_offsets)
+        records = await self._records_at(wanted)
+        for index, offset in enumerate(wanted):
+            is_unreadable = records[index] is None and (
+                self._segments.start <= offset < self._log.confirmed
+            )
+            if is_unreadable and await self._mender.mend_record(offset):
+                [records[index]] = await self._records_at([offset])
+        return records
+
+    async def _records_at(self, wanted: list[int]) -> list[Record | None]:
         bound = self._log.confirmed
         if min(wanted, default=bound) >= max(
             self._log.recent_from, min(self._segments.mappings, default=bound)
@@ -195,7 +234,12 @@ class Reader:
         return self._segments.mappings[base][position : position + size]
 
     def _read_file(self, base: int, position: int, size: int) -> bytes:
-        return read_at(self._segments.path(base), position, size)
+        try:
+            return read_at(self._segments.path(base), position, size)
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+            return b""
 
     def _read_record(
         self, log_offset: int, bound: int, read: Callable[[int, int, int], bytes]
@@ -263,7 +307,9 @@ class Reader:
         A message is indexed under its unique id, each of its keys, and `T#` plus its tag. Other
         keys can share a hash, so `matches` must check the message itself.
         """
-        candidates = self._parts.keys.search(topic, key, begin_ms, end_ms)
+        candidates = itertools.chain(
+            self._parts.keys.search(topic, key, begin_ms, end_ms), self._parts.damage.unindexed
+        )
         found: dict[int, Record] = {}
         while batch := await self.pool.run(
             list, itertools.islice(candidates, _CANDIDATES_PER_READ)

@@ -7,9 +7,12 @@
 | Records that we did not write           | Apache's broker ran  | Survey the queues, replay all  |
 | No readable checkpoint                  | Damage               | Rebuild everything             |
 | A queue or index short of the checkpoint| Lost or stale files  | Rebuild that one               |
-| Bad bytes, then an intact record        | Damage, a lost write | Report it and go on            |
+| Bad bytes, then an intact record        | Damage               | Report it and go on            |
+| The same, but zeros past the checkpoint,| A power cut kept only| Cut from there                 |
+| and the machine has restarted           | a later write        |                                |
 | Bad bytes, then nothing                 | A torn tail          | Cut it                         |
 | A log shorter than the checkpoint       | Damage               | Report it; reuse no offset     |
+| `gantry/failed`                         | A sync failed        | Write the tail again, and sync |
 """
 
 import logging
@@ -17,15 +20,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gantry_protocol.errors import MalformedData
-from gantry_store import cutting, scanner
+from gantry_store import log_recovery, scanner
+from gantry_store._scan import unchecked_record
 from gantry_store.checkpoint import Checkpoint
 from gantry_store.commit_log import FULL_DISK_ERRORS
 from gantry_store.directory import LastStop
-from gantry_store.disk import read_at
 from gantry_store.parts import Parts
 from gantry_store.queue_files import QueueFiles, QueueMark, queues_on_disk
 from gantry_store.queues import DELETIONS_TOPIC
-from gantry_store.scanner import Kind
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +43,14 @@ class Recovered:
     cut_bytes: int = 0
     # The log offset and size of each stretch that holds no intact record.
     damage: list[tuple[int, int]] = field(default_factory=list)
+    # If `was_foreign`: the queues that had a folder, before any was rebuilt.
+    listed_queues: set[tuple[str, int]] = field(default_factory=set)
+    # Each reason to think that acknowledged messages at the log's end are gone.
+    possible_losses: list[str] = field(default_factory=list)
+
+    def report_loss(self, reason: str) -> None:
+        self.possible_losses.append(reason)
+        log.error("ACKNOWLEDGED MESSAGES MAY BE LOST, and their offsets reused: %s.", reason)
 
 
 def recover(parts: Parts) -> Recovered:
@@ -54,22 +64,29 @@ class _Recovery:
         self._result = Recovered()
         self._start = 0
         self._replay_from = 0
+        self._is_disk_full = False
+        # From here on, writes may have reached the disk out of order or not at all.
+        self._torn_from = scanner.NEVER
         self._rebuilding: list[QueueMark] = []
 
     def run(self) -> Recovered:
         parts, result = self._parts, self._result
         stop = parts.directory.last_stop()
         checkpoint = Checkpoint.read(self._config)
-        self._start = parts.segments.start = self._mend_segment_files(checkpoint)
+        self._start = parts.segments.start = log_recovery.complete_files(parts, checkpoint)
         result.was_clean = stop is LastStop.CLEAN and (checkpoint is None or checkpoint.clean)
-        if stop is not LastStop.OUR_CRASH:
+        if stop is LastStop.OUR_CRASH:
+            self._note_lost_cache(checkpoint)
+        else:
             ours = checkpoint is not None and self._start <= checkpoint.log_offset
             result.was_foreign = self._has_data(
                 checkpoint.log_offset if ours and checkpoint else self._start
             )
         parts.directory.mark_recovering()
+        parts.directory.sync_folders()
         if result.was_foreign:
             parts.directory.checksummed_from = scanner.NEVER
+            result.listed_queues = set(queues_on_disk(self._config))
         surveyed = checkpoint is None or result.was_foreign
         if checkpoint is None or result.was_foreign:
             checkpoint = self._survey()
@@ -78,12 +95,17 @@ class _Recovery:
         self._adopt_index(checkpoint, surveyed)
         result.confirmed = checkpoint.confirmed if self._config.replicated else scanner.NEVER
         known_end = result.was_clean and not surveyed
+        self._recall_damage(checkpoint)
         end = self._replay(checkpoint.log_offset if known_end else scanner.NEVER)
         if end < checkpoint.log_offset:
             self._report_damage(end, checkpoint.log_offset - end)
+            self._keep_offsets_in(end, checkpoint.log_offset)
+            result.report_loss(f"the log ends at {end}, before its checkpoint")
             end = checkpoint.log_offset
         if not known_end:
-            self._secure_log(checkpoint.log_offset if not surveyed else self._start, end)
+            synced_to = self._start if surveyed else max(checkpoint.log_offset, self._start)
+            failed = parts.directory.has_failed
+            result.cut_bytes = log_recovery.secure(parts, synced_to, end, after_failure=failed)
         self._keep_offsets()
         parts.appender.end = end
         parts.appender.index_from = 0
@@ -91,97 +113,86 @@ class _Recovery:
         parts.directory.checksummed_from = min(parts.directory.checksummed_from, end)
         result.confirmed = min(max(result.confirmed, self._start), end)
         self._recall_unconfirmed()
-        self._open_last_segments(end)
+        log_recovery.open_last_segment(parts, end)
         return result
 
-    # The log's files
+    # The log
 
-    def _mend_segment_files(self, checkpoint: Checkpoint | None) -> int:
-        """Give the log all its files at full size, and return where it starts."""
-        segments, disk = self._parts.segments, self._parts.disk
-        sizes = {each.base: each.size for each in scanner.list_segments(self._config.log_path)}
-        wanted = set(sizes)
-        if checkpoint is not None and checkpoint.log_offset > checkpoint.log_start:
-            wanted.add(max(segments.base_of(checkpoint.log_offset - 1), min(sizes, default=0)))
-        for base in range(min(wanted, default=0), max(wanted, default=-1) + 1, segments.size):
-            if sizes.get(base) != segments.size:
-                if base not in sizes:
-                    log.error("%s is missing; an empty file takes its place.", segments.path(base))
-                with disk.opened(segments.path(base)) as descriptor:
-                    disk.resize(descriptor, segments.size)
-                    disk.sync(descriptor)
-                disk.sync_directory(self._config.log_path)
-        return min(wanted, default=0)
+    def _note_lost_cache(self, checkpoint: Checkpoint | None) -> None:
+        run = self._parts.directory.last_run()
+        if not (run.has_rebooted or run.has_failed):
+            return
+        if checkpoint is not None:
+            self._torn_from = max(checkpoint.log_offset, checkpoint.synced, self._start)
+        if not run.was_sync_flush:
+            cause = "its disk failed" if run.has_failed else "its machine has restarted since"
+            self._result.report_loss(
+                f"the broker did not stop cleanly under ASYNC_FLUSH, and {cause}"
+            )
 
     def _has_data(self, log_offset: int) -> bool:
-        segments = self._parts.segments
-        return any(
-            read_at(segments.path(segments.base_of(log_offset)), log_offset % segments.size, 8)
-        )
+        return any(self._parts.read_log(log_offset, 8))
 
     def _replay(self, stop: int) -> int:
         """Replay the log, and return the end of its last intact record."""
         parts, end = self._parts, self._replay_from
-        checksummed_from = parts.directory.checksummed_from
-        for segment in scanner.list_segments(self._config.log_path):
-            if segment.base + segment.size <= self._replay_from or segment.base >= stop:
-                continue
-            if segment.base > self._replay_from + segment.size:
-                log.info("Recovering: replaying %s.", segment.path)
-            for stretch in scanner.scan(segment, end, stop, checksummed_from=checksummed_from):
-                if stretch.kind in (Kind.DAMAGE, Kind.REST):
-                    continue
-                if stretch.log_offset > end:
-                    self._report_damage(end, stretch.log_offset - end)
-                end = stretch.log_offset + stretch.size
-                parts.replay(stretch.data)
-                if (
-                    max(parts.appender.unspilled_entries, parts.spiller.unspilled_keys)
-                    > SPILL_ENTRIES
-                ):
-                    parts.spiller.spill_now(self._result.confirmed)
+        for stretch in log_recovery.intact_stretches(parts, end, stop):
+            if stretch.log_offset > end:
+                unsynced = max(end, self._torn_from)
+                if log_recovery.was_never_written(parts, unsynced, stretch.log_offset):
+                    break
+                self._report_damage(end, stretch.log_offset - end)
+                self._keep_offsets_in(end, stretch.log_offset)
+            end = stretch.log_offset + stretch.size
+            parts.replay(stretch.data)
+            if max(parts.appender.unspilled_entries, parts.spiller.unspilled_keys) > SPILL_ENTRIES:
+                self._spill()
         return end
+
+    def _keep_offsets_in(self, position: int, stop: int) -> None:
+        """Keep the offsets that damaged records still show: each may be its queue's last."""
+        parts = self._parts
+        while position < stop:
+            size = min(int.from_bytes(parts.read_log(position, 4)), stop - position)
+            record = unchecked_record(parts.read_log(position, min(size, scanner.MAX_RECORD_BYTES)))
+            if record is None or record.log_offset != position:
+                return
+            queue = parts.queues.get(record.topic, record.queue_id)
+            # A topic's name may be what is damaged, so none is made up.
+            if queue is None and record.queue_offset == 0 and parts.queues.of_topic(record.topic):
+                queue = parts.queues.ensure(record.topic, max(record.queue_id, 0))
+            if queue and queue.count == record.queue_offset and queue.last_log_offset < position:
+                parts.reserve_offsets(queue, queue.count + 1, position)
+            position += record.size
+
+    def _recall_damage(self, checkpoint: Checkpoint) -> None:
+        """Look again at what was damaged before the replay's start."""
+        parts = self._parts
+        for start, size in checkpoint.damage:
+            first, stop = max(start, self._start), min(start + size, self._replay_from)
+            for gap in log_recovery.gaps_in(parts, first, stop) if first < stop else ():
+                self._report_damage(*gap)
+        parts.damage.note_unindexed([each for each in checkpoint.unindexed if each >= self._start])
+
+    def _spill(self) -> None:
+        try:
+            if not self._is_disk_full:
+                self._parts.spiller.spill_now(self._result.confirmed)
+        except OSError as error:
+            if error.errno not in FULL_DISK_ERRORS:
+                raise
+            # The entries stay in memory, so that reads are served and old files can be deleted.
+            self._is_disk_full = True
 
     def _report_damage(self, log_offset: int, size: int) -> None:
         self._result.damage.append((log_offset, size))
+        self._parts.damage.add(log_offset, size)
         log.error(
             "The commit log is damaged: %d bytes at offset %d hold no intact record. Messages "
-            "there are lost; all others are served.",
+            "there are lost unless a replica has them; all others are served.",
             size,
             log_offset,
         )
-
-    def _secure_log(self, synced_to: int, end: int) -> None:
-        """Cut a torn tail, and sync what a killed process left in the page cache."""
-        segments, disk = self._parts.segments, self._parts.disk
-        if cut_bytes := cutting.erase_from(self._config, disk, end):
-            self._result.cut_bytes = cut_bytes
-            log.warning(
-                "Cut a torn tail of %d bytes at log offset %d; it is kept in %s.",
-                cut_bytes,
-                end,
-                self._config.own_path / "cut",
-            )
-        first = segments.base_of(max(synced_to, self._start))
-        for base in range(first, segments.base_of(end), segments.size):
-            with disk.opened(segments.path(base)) as descriptor:
-                disk.sync(descriptor)
-
-    def _open_last_segments(self, end: int) -> None:
-        parts, segments = self._parts, self._parts.segments
-        base = segments.base_of(end)
-        if segments.path(base).exists():
-            segments.adopt(base, parts.disk.open(segments.path(base)))
-            base += segments.size
-        elif end == self._start:
-            try:
-                segments.adopt(base, segments.create(base))
-            except OSError as error:
-                if error.errno in FULL_DISK_ERRORS:
-                    error.strerror = f"{error.strerror}; or lower mappedFileSizeCommitLog"
-                raise
-            base += segments.size
-        parts.appender.allocated_end = base
 
     # Queues and index
 
@@ -238,10 +249,7 @@ class _Recovery:
 
     def _starts_at(self, files: QueueFiles, mark: QueueMark, first: int) -> bool:
         """Whether entries before `first` have expired, rather than gone missing."""
-        if first == mark.first:
-            return True
-        log_offset, size, _ = files.entry(first - 1)
-        return size > 0 and log_offset < self._start
+        return first == mark.first or files.has_expired(first - 1, self._start)
 
     def _adopt_index(self, checkpoint: Checkpoint, surveyed: bool) -> None:
         parts, keys = self._parts, self._parts.keys
@@ -268,10 +276,7 @@ class _Recovery:
             if queue.count == 0:
                 queues.restart(mark.topic, mark.queue_id, mark.end)
             elif queue.count < mark.end:
-                queue.skip_to(mark.end, mark.last_log_offset)
-                if not queue.dirty:
-                    queue.dirty = True
-                    self._parts.appender.dirty.append(queue)
+                self._parts.reserve_offsets(queue, mark.end, mark.last_log_offset)
 
     def _recall_unconfirmed(self) -> None:
         confirmed, queues = self._result.confirmed, self._parts.queues

@@ -4,6 +4,7 @@ Damage is passed over: the scan goes on at the next record that names its own po
 its checksum.
 """
 
+import errno
 import os
 import struct
 from collections.abc import Generator
@@ -16,7 +17,7 @@ from gantry_store import system
 from gantry_store._scan import intact_prefix
 from gantry_store.disk import numbered_files
 
-__all__ = ["NEVER", "Kind", "Segment", "Stretch", "list_segments", "scan"]
+__all__ = ["NEVER", "Kind", "Segment", "Stretch", "blank_mark", "list_segments", "scan"]
 
 # As `checksummed_from`: check bodies alone, as must be done for Apache's records.
 NEVER = 2**63 - 1
@@ -28,6 +29,7 @@ _RECORD_MAGICS = (0xDAA320A7, 0xDAA320AB)
 _BLANK_MAGIC = 0xCBD43194
 _HEAD = struct.Struct(">iI20xqi")  # Size, magic, log offset, system flags.
 _MAX_HEAD_BYTES = 112
+_PAGE_BYTES = 4096
 
 
 class Segment(NamedTuple):
@@ -51,6 +53,11 @@ class Stretch(NamedTuple):
     data: memoryview = memoryview(b"")
 
 
+def blank_mark(size: int) -> bytes:
+    """Return what marks the last `size` bytes of a segment as unused."""
+    return struct.pack(">iI", size, _BLANK_MAGIC)
+
+
 def list_segments(folder: Path) -> list[Segment]:
     """List the segments of a commit log folder in order."""
     paths = ((folder / f"{base:020d}", base) for base in numbered_files(folder))
@@ -64,14 +71,16 @@ def scan(
     *,
     checksummed_from: int = NEVER,
     chunk_bytes: int = CHUNK_BYTES,
+    past_bad_sectors: bool = False,
 ) -> Generator[Stretch, None, None]:
     """Yield stretches that cover a segment from log offset `start` up to `stop`.
 
-    Both must lie on record boundaries or outside the segment.
+    Both must lie on record boundaries or outside the segment. What the disk cannot read is an
+    error, or damage under `past_bad_sectors`.
     """
     descriptor = os.open(segment.path, os.O_RDONLY)
     try:
-        reader = _Reader(
+        reader = (_LenientReader if past_bad_sectors else _Reader)(
             descriptor, segment, min(stop - segment.base, segment.size), checksummed_from
         )
         position = max(start - segment.base, 0)
@@ -144,3 +153,20 @@ class _Reader:
         data, timestamp = self._records_at(position, head, 0)
         # Apache does not erase what it cuts, so older records can lie past its log's end.
         return bool(data) and timestamp >= self._last_timestamp
+
+
+class _LenientReader(_Reader):
+    def _read(self, position: int, size: int) -> bytes:
+        try:
+            return super()._read(position, size)
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+        middle = position + size // 2
+        middle += -middle % _PAGE_BYTES
+        if middle >= position + size:
+            middle -= _PAGE_BYTES
+        if middle <= position:
+            return bytes(min(size, self.stop - position))
+        first = self._read(position, middle - position)
+        return first + self._read(middle, position + size - middle)

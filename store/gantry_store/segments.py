@@ -5,9 +5,10 @@ import mmap
 from pathlib import Path
 
 from gantry_store.config import StoreConfig
-from gantry_store.disk import Disk
+from gantry_store.disk import Disk, numbered_files
 
 MAX_MAPPED_SEGMENTS = 64
+WARMING_BYTES = 1024 * 1024
 # Left free for queues, index and snapshots, which cannot be preallocated.
 MAX_RESERVED_FREE_BYTES = 256 * 1024 * 1024
 
@@ -21,12 +22,16 @@ class Segments:
         self.mappings: dict[int, mmap.mmap] = {}
         self._folder = config.log_path
         self._disk = disk
+        self._warms = config.warm_segments
 
     def base_of(self, log_offset: int) -> int:
         return log_offset - log_offset % self.size
 
     def path(self, base: int) -> Path:
         return self._folder / f"{base:020d}"
+
+    def on_disk(self) -> list[int]:
+        return numbered_files(self._folder)
 
     def create(self, base: int) -> int:
         """Preallocate a segment durably, and return its descriptor. It blocks."""
@@ -36,6 +41,7 @@ class Segments:
         descriptor = self._disk.open(self.path(base))
         try:
             self._disk.allocate(descriptor, self.size)
+            self.warm(descriptor, 0)
             self._disk.sync(descriptor)
             self._disk.sync_directory(self._folder)
         except OSError:
@@ -43,6 +49,18 @@ class Segments:
             self._disk.remove(self.path(base))
             raise
         return descriptor
+
+    def warm(self, descriptor: int, start: int) -> None:
+        """If so configured, write a segment's unused rest, so that its pages and blocks exist."""
+        if self._warms:
+            zeros = memoryview(bytes(WARMING_BYTES))
+            for position in range(start, self.size, WARMING_BYTES):
+                try:
+                    self._disk.write(descriptor, zeros[: self.size - position], position)
+                except OSError as error:
+                    if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                        raise
+                    return
 
     def adopt(self, base: int, descriptor: int) -> None:
         self.descriptors[base] = descriptor

@@ -108,6 +108,10 @@ class Spiller:
     def spill_now(self, confirmed: int) -> None:
         """Spill everything on the calling thread."""
         for spill in (self.plan_queues(self.take_dirty_queues()), self.plan_keys()):
-            self.perform(spill)
+            try:
+                self.perform(spill)
+            except OSError:
+                self.abandon(spill)
+                raise
             self.finish(spill)
         self.free_spilled(confirmed)

@@ -5,8 +5,10 @@ topic. Apache's JSON files are only snapshots, each stamped with the log offset 
 without a stamp was written by Apache's broker, and holds for the log's present end.
 """
 
+import contextlib
 import json
 import logging
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ from gantry_protocol import fastjson
 from gantry_protocol.errors import MalformedData
 from gantry_protocol.records import Record
 from gantry_store.disk import backup_of
-from gantry_store.errors import NoRoom
+from gantry_store.errors import NoRoom, StoreUnavailable
 from gantry_store.store import Message, Store, now_ms
 
 log = logging.getLogger(__name__)
@@ -26,6 +28,8 @@ MAX_CHANGE_BYTES = 256 * 1024
 # An unchanged snapshot is renewed after this many records, which bounds the replay at a start.
 MAX_RECORDS_BEHIND = 2000
 _RECORDS_PER_READ = 256
+# Our snapshots end in a checksum of the bytes before it.
+_CHECKSUM_MEMBER = b',"gantryChecksum":'
 
 
 class Table:
@@ -59,6 +63,25 @@ class Table:
             listener(list(rows))
 
 
+def parse_snapshot(data: bytes, tables: list[Table]) -> dict[str, Any]:
+    """Return the document of a state file, ours or Apache's, or raise MalformedData."""
+    covered, found, rest = data.rpartition(_CHECKSUM_MEMBER)
+    if found and rest.rstrip() != b"%d}" % zlib.crc32(covered):
+        raise MalformedData("It fails its checksum.")
+    document = fastjson.loads(data)
+    if not isinstance(document, dict) or tables[0].name not in document:
+        raise MalformedData(f"It has no {tables[0].name}.")
+    version = document.get("dataVersion", {})
+    numbers = [document.get(STAMP, 0), *version.values()] if isinstance(version, dict) else [""]
+    if not all(type(number) is int and 0 <= number < 2**62 for number in numbers):
+        raise MalformedData("Its version is not made of numbers.")
+    for table in tables:
+        rows = document.get(table.name, {})
+        if not isinstance(rows, dict) or not all(map(table.is_row, rows.values())):
+            raise MalformedData(f"Its {table.name} has an unusable entry.")
+    return document
+
+
 class State:
     def __init__(self, store: Store, tables: list[Table]) -> None:
         # The tables that came from Apache's files and are not in the log yet.
@@ -69,7 +92,10 @@ class State:
         for table in tables:
             self._files.setdefault(table.file, []).append(table)
         self._replay_from = dict.fromkeys(self._files, 0)
-        self._dirty: set[str] = set()
+        # By file: the log offset of the first change that its snapshot lacks.
+        self._dirty: dict[str, int] = {}
+        self._saving: dict[str, int] = {}
+        self._owes_restatement = False
         self._saved_at = dict.fromkeys(self._files, 0)
         # The next record of the state topic to apply, and the log offset that the tables reflect.
         self._cursor = 0
@@ -115,7 +141,7 @@ class State:
             return
         if table is not None and record.log_offset >= self._replay_from[table.file]:
             table.apply(rows, version, record.store_timestamp)
-            self._dirty.add(table.file)
+            self._dirty.setdefault(table.file, record.log_offset)
         self._applied_to = max(self._applied_to, record.log_offset + record.size)
 
     def update(self, table: Table, rows: Mapping[str, Any]) -> None:
@@ -129,7 +155,7 @@ class State:
             body = json.dumps(change, separators=(",", ":")).encode()
             appended = self._store.append(Message(STATE_TOPIC, 0, body), urgent=True)
             self._cursor, self._applied_to = appended.queue_offset + 1, appended.end
-            self._dirty.add(table.file)
+            self._dirty.setdefault(table.file, appended.log_offset)
             table.apply(part, table.version + 1, appended.store_timestamp)
 
     def _parts(self, rows: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
@@ -158,14 +184,25 @@ class State:
                         await no_room.wait()
             if table in self.imported:
                 self.imported.remove(table)
-                self._dirty.add(table.file)
+                self._dirty.setdefault(table.file, 0)
+
+    async def outlive(self, log_offset: int) -> None:
+        """Keep the tables whole although the log before an offset is about to be deleted."""
+        try:
+            await self.restate()
+        except StoreUnavailable:
+            # On a full disk the snapshots must do, until the deletion has made room.
+            unsaved = [*self._dirty.values(), *self._saving.values()]
+            if min(unsaved, default=log_offset) < log_offset:
+                raise
+            self._owes_restatement = True
 
     # Snapshots
 
     async def adopt_file(self, file: str, content: bytes) -> None:
         """Keep a state file of Apache's master as it is, and serve the tables that it holds."""
         store, tables = self._store, self._files.get(file, [])
-        document = self._parse(content, tables) if tables else {}
+        document = parse_snapshot(content, tables) if tables else {}
         await store.upkeep.worker.run(
             store.parts.disk.replace_file, store.config.root / file, content
         )
@@ -182,7 +219,7 @@ class State:
         usable = []
         for path in filter(Path.exists, (newest, backup_of(newest))):
             try:
-                document = self._parse(path.read_bytes(), self._files[file])
+                document = parse_snapshot(path.read_bytes(), self._files[file])
             except MalformedData as error:
                 log.error("%s is garbled (%s) Going on from the last good state.", path, error)
                 store.parts.disk.rename(path, path.with_name(path.name + ".garbled"))
@@ -191,7 +228,7 @@ class State:
                 usable.append(document)
             else:
                 # Kept, it would pass for valid once the log has grown again.
-                log.warning("%s is ahead of the commit log, and is set aside.", path)
+                store.recovered.report_loss(f"{path} is ahead of the log, and is set aside")
                 store.parts.disk.rename(path, path.with_name(path.name + ".ahead"))
                 store.parts.disk.sync_directory(path.parent)
         if not usable:
@@ -207,22 +244,11 @@ class State:
             if STAMP not in document:
                 self.imported.append(table)
 
-    @staticmethod
-    def _parse(data: bytes, tables: list[Table]) -> dict[str, Any]:
-        document = fastjson.loads(data)
-        if not isinstance(document, dict) or tables[0].name not in document:
-            raise MalformedData(f"It has no {tables[0].name}.")
-        version = document.get("dataVersion", {})
-        numbers = [document.get(STAMP, 0), *version.values()] if isinstance(version, dict) else [""]
-        if not all(type(number) is int for number in numbers):
-            raise MalformedData("Its version is not made of numbers.")
-        for table in tables:
-            rows = document.get(table.name, {})
-            if not isinstance(rows, dict) or not all(map(table.is_row, rows.values())):
-                raise MalformedData(f"Its {table.name} has an unusable entry.")
-        return document
-
     async def _save(self, last: bool) -> None:
+        if self._owes_restatement:
+            with contextlib.suppress(StoreUnavailable):
+                await self.restate()
+                self._owes_restatement = False
         store, stamp, cursor = self._store, self._applied_to, self._cursor
         slack = 0 if last else MAX_RECORDS_BEHIND
         files = [
@@ -232,16 +258,17 @@ class State:
             and not any(table in self.imported for table in tables)
         ]
         documents = {file: self._snapshot(file, stamp) for file in files}
-        self._dirty.difference_update(files)
+        self._saving = {file: self._dirty.pop(file, stamp) for file in files}
         try:
             # A snapshot must never be ahead of what survives a power cut.
             await store.log.until_flushed(stamp if files else 0)
             for file, document in documents.items():
                 await store.upkeep.worker.run(self._write, file, document)
                 self._saved_at[file] = cursor
-        except BaseException:
-            self._dirty.update(files)
-            raise
+                del self._saving[file]
+        finally:
+            self._dirty |= self._saving
+            self._saving = {}
 
     def _snapshot(self, file: str, stamp: int) -> dict[str, Any]:
         tables = self._files[file]
@@ -251,5 +278,6 @@ class State:
 
     def _write(self, file: str, document: dict[str, Any]) -> None:
         store = self._store
-        content = json.dumps(document).encode()
+        content = json.dumps(document).encode()[:-1]
+        content += b"%s%d}" % (_CHECKSUM_MEMBER, zlib.crc32(content))
         store.parts.disk.replace_file(store.config.root / file, content, keep_backup=True)

@@ -5,6 +5,7 @@ Everything is called on one event loop. An append is in order at once, and may b
 """
 
 import asyncio
+import errno
 import logging
 import time
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from gantry_store.commit_log import CommitLog
 from gantry_store.config import StoreConfig
 from gantry_store.disk import Disk
 from gantry_store.errors import CannotOpen, NoRoom, StoreUnavailable
+from gantry_store.mending import Mender
 from gantry_store.parts import Parts
 from gantry_store.queues import DELETIONS_TOPIC
 from gantry_store.reader import Reader
@@ -80,11 +82,10 @@ class Store:
         self.recovered = recovered
         self.queues = parts.queues
         self.appender = parts.appender
-        self.log = CommitLog(
-            parts.config, parts.disk, parts.segments, parts.appender, recovered.confirmed
-        )
-        self.reader = Reader(parts, self.log)
+        self.log = CommitLog(parts, recovered.confirmed)
         self.upkeep = Upkeep(parts, self.log)
+        self.mender = Mender(parts, self.log, self.upkeep.spill_lock)
+        self.reader = Reader(parts, self.log, self.mender)
         self._refusal: str | None = None
 
     @classmethod
@@ -137,7 +138,7 @@ class Store:
         if self._refusal is not None:
             raise StoreUnavailable(f"Nothing was stored: {self._refusal}")
         if urgent:
-            self.log.check_alive()
+            self.log.check_reserve()
             self.upkeep.check_started()
         elif self.appender.end >= self.appender.send_limit:
             self.log.check_alive()
@@ -241,6 +242,7 @@ class Store:
         finally:
             await self.log.close()
             self.reader.pool.shutdown()
+            self.mender.worker.shutdown()
             parts.segments.close()
         try:
             if cleanly:
@@ -252,7 +254,12 @@ class Store:
 def _acquire_and_recover(parts: Parts) -> Recovered:
     try:
         parts.directory.acquire()
-        return recover(parts)
+        try:
+            return recover(parts)
+        except OSError as error:
+            if error.errno == errno.EIO:
+                parts.directory.mark_failed()
+            raise
     except OSError as error:
         path = error.filename or parts.config.root
         raise CannotOpen(

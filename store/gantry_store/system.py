@@ -54,6 +54,14 @@ def data_ranges(descriptor: int, start: int, stop: int) -> Iterator[tuple[int, i
             yield first, min(start, stop)
 
 
+def boot_id() -> str:
+    """Return what changes when the machine starts, or nothing if the system does not tell."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return ""
+
+
 def memory_bytes() -> int:
     """Return the machine's memory, or the container's limit if that is lower."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]

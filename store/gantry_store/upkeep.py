@@ -3,7 +3,9 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 
+from gantry_store import expiry
 from gantry_store._entries import Queue
 from gantry_store.checkpoint import Checkpoint
 from gantry_store.commit_log import FULL_DISK_ERRORS, CommitLog
@@ -35,10 +37,10 @@ class Upkeep:
         self._log = commit_log
         self._spill_worker = Worker("spill")
         self._spilling, self._checkpointing = Chore(), Chore()
-        self._spill_lock, self._checkpoint_lock = asyncio.Lock(), asyncio.Lock()
-        self._checkpointed: tuple[int, int, int] | None = None
-        # Why the last spill or checkpoint could not be written, if it was for lack of space.
-        self._shortage: str | None = None
+        self.spill_lock, self._checkpoint_lock = asyncio.Lock(), asyncio.Lock()
+        self._checkpointed: tuple[tuple[int, int, int], int] | None = None
+        # Set from when a spill or checkpoint finds no space until a checkpoint is written.
+        self.shortage: str | None = None
         self._tasks: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
@@ -51,7 +53,7 @@ class Upkeep:
     def check_started(self) -> None:
         """Raise unless the files say that the store is in use, as they must before an append."""
         if self._checkpointed is None:
-            raise StoreUnavailable(f"Nothing was stored: {self._shortage or self._log.failure}")
+            raise StoreUnavailable(f"Nothing was stored: {self.shortage or self._log.failure}")
 
     def check_room(self) -> None:
         self.check_started()
@@ -64,8 +66,8 @@ class Upkeep:
             or keys > MAX_UNSPILLED_KEYS
             or len(parts.keys.open) > MAX_OPEN_INDEX_FILES
         ):
-            if self._shortage is not None:
-                raise StoreUnavailable(f"Nothing was stored: {self._shortage}")
+            if self.shortage is not None:
+                raise StoreUnavailable(f"Nothing was stored: {self.shortage}")
             raise NoRoom(self._log.room())
 
     async def _attempt(self, work: Awaitable[None]) -> bool:
@@ -76,32 +78,31 @@ class Upkeep:
         except OSError as error:
             if error.errno not in FULL_DISK_ERRORS:
                 self._log.fail("writing to", error)
-            elif self._shortage is None:
-                self._shortage = (
+            elif self.shortage is None:
+                self.shortage = (
                     f"the disk of {self._parts.config.root} is full. Free some space; "
                     "sends resume by themselves."
                 )
-                log.error("Queues and index are held in memory: %s", self._shortage)
+                log.error("Queues and index are held in memory: %s", self.shortage)
             return False
         finally:
             self._log.announce_room()
-        self._shortage = None
         return True
 
     async def _keep_spilling(self) -> None:
         while await self._spilling.due(self._parts.config.checkpoint_interval_seconds):
             with_queues = self._parts.appender.unspilled_entries > SPILL_QUEUE_ENTRIES
-            if not await self._attempt(self._spill(queues=with_queues)):
+            if not await self._attempt(self.spill(queues=with_queues)):
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _keep_checkpointing(self) -> None:
         interval = self._parts.config.checkpoint_interval_seconds
-        while await self._checkpointing.due(RETRY_SECONDS if self._shortage else interval):
+        while await self._checkpointing.due(RETRY_SECONDS if self.shortage else interval):
             await self._attempt(self.checkpoint())
 
-    async def _spill(self, *, queues: bool, seal_all: bool = False) -> None:
+    async def spill(self, *, queues: bool, seal_all: bool = False) -> None:
         spiller = self._parts.spiller
-        async with self._spill_lock:
+        async with self.spill_lock:
             self._log.check_alive()
             await self._perform(spiller.plan_keys(seal_all=seal_all), [])
             if queues:
@@ -127,13 +128,16 @@ class Upkeep:
         parts, commit_log = self._parts, self._log
         async with self._checkpoint_lock:
             position = (parts.segments.start, parts.appender.end, commit_log.confirmed)
-            if position == self._checkpointed and not last:
-                await self._spill(queues=True)
+            damage = parts.damage
+            reached = position, damage.version
+            if reached == self._checkpointed and not last:
+                await self.spill(queues=True)
             else:
                 timestamp = parts.appender.last_timestamp
                 marks = parts.queues.marks(), parts.keys.marks()
-                checkpoint = Checkpoint(*position, timestamp, *marks, clean=last)
-                await self._spill(queues=True, seal_all=last)
+                known = list(damage.sizes.items()), damage.unindexed
+                checkpoint = Checkpoint(*position, timestamp, *marks, last, *known)
+                await self.spill(queues=True, seal_all=last)
                 await commit_log.until_flushed(checkpoint.log_offset)
                 files, parts.spiller.unsynced_files = parts.spiller.unsynced_files, set()
                 try:
@@ -141,9 +145,10 @@ class Upkeep:
                 except BaseException:
                     parts.spiller.unsynced_files |= files
                     raise
-                self._checkpointed = position
+                self._checkpointed = reached
             for listener in self.on_checkpoint:
                 await listener(last)
+            self.shortage = None
 
     def _write(self, checkpoint: Checkpoint, files: set[str]) -> None:
         parts = self._parts
@@ -155,42 +160,36 @@ class Upkeep:
         if self._checkpointed is None:
             parts.directory.mark_running()
 
+    @property
+    def expirable_before(self) -> int:
+        """The furthest that the log's start can move: its newest file always stays."""
+        return self._parts.segments.base_of(min(self._log.written - 1, self._log.confirmed))
+
     async def expire_before(self, log_offset: int) -> None:
         """Delete the log's whole segments before an offset, and the entries that point there."""
-        parts, segments = self._parts, self._parts.segments
-        start = segments.base_of(min(log_offset, self._log.flushed - 1, self._log.confirmed))
+        segments = self._parts.segments
+        start = min(segments.base_of(log_offset), self.expirable_before)
         if start <= segments.start:
             return
+        await self._log.until_flushed(start + 1)
         # The checkpoint must not fall behind the log's start, but a full disk must not stop this.
         await self._attempt(self.checkpoint())
-        async with self._checkpoint_lock, self._spill_lock:
-            ranges = [(queue, queue.first, queue.base) for queue in parts.queues]
-            firsts = await self.worker.run(self._first_offsets, ranges, start)
-            for (queue, _, base), first in zip(ranges, firsts, strict=True):
-                queue.first = max(first, queue.count_below(start)) if first >= base else first
-            old_start, segments.start = segments.start, start
-            expired = [mark for mark in parts.keys.sealed if mark.last_log_offset < start]
-            del parts.keys.sealed[: len(expired)]
-            names = [mark.name for mark in expired]
-            await self.worker.run(
-                self._remove, old_start, start, [each[0] for each in ranges], names
-            )
-        self._checkpointing.nudge()
+        async with self._checkpoint_lock, self.spill_lock:
+            self._log.check_alive()
+            if start > segments.start:
+                await expiry.expire(self._parts, self.worker, start)
+        await self._attempt(self.checkpoint())
 
-    def _first_offsets(self, ranges: list[tuple[Queue, int, int]], start: int) -> list[int]:
-        files = self._parts.queues.files
-        return [files(queue).first_at(start, first, base) for queue, first, base in ranges]
-
-    def _remove(self, old_start: int, start: int, queues: list[Queue], names: list[str]) -> None:
-        parts, disk = self._parts, self._parts.disk
-        for base in range(old_start, start, parts.segments.size):
-            disk.remove(parts.segments.path(base))
-            # Oldest first even through a power cut, or the log would seem to have a hole.
-            disk.sync_directory(parts.config.log_path)
-        for name in names:
-            disk.remove(parts.keys.files.path(name))
-        for queue in queues:
-            parts.queues.files(queue).remove_before(disk, min(queue.first, queue.spilled))
+    async def remove_expired_queues(self) -> None:
+        """Delete the files of queues without messages. The checkpoint keeps their offsets."""
+        queues = self._parts.queues
+        await self.checkpoint()
+        async with self.spill_lock:
+            for queue in queues:
+                if queue.has_files and queue.first == queue.count:
+                    queue.has_files = False
+                    queues.obsolete_folders.append(Path(queues.files(queue).folder))
+        await self.spill(queues=True)
 
     async def stop(self, *, cleanly: bool) -> bool:
         """End the background work. Return whether a last, clean checkpoint was written."""

@@ -1,14 +1,25 @@
-"""Settings for the store's files."""
+"""Settings for the store's files, their retention, and memory."""
 
-from typing import ClassVar
+import re
+from typing import ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from gantry_service.settings import Settings
 
 
 class StorageSettings(Settings):
-    UPDATABLE: ClassVar[frozenset[str]] = frozenset()
+    UPDATABLE: ClassVar[frozenset[str]] = frozenset(
+        {
+            "cleanFileForciblyEnable",
+            "cleanResourceInterval",
+            "deleteWhen",
+            "diskMaxUsedSpaceRatio",
+            "diskSpaceCleanForciblyRatio",
+            "fileReservedBytes",
+            "fileReservedTime",
+        }
+    )
 
     mapped_file_size_commit_log: int = Field(1 << 30, ge=4096, le=2**31 - 1)
     mapped_file_size_consume_queue: int = Field(6_000_000, ge=20, le=2**31 - 21)
@@ -17,3 +28,27 @@ class StorageSettings(Settings):
     flush_interval_commit_log: int = Field(500, ge=1, le=60_000)
     access_message_in_memory_max_ratio: int = Field(40, ge=0, le=100)
     inline_write_enable: bool = True
+
+    warm_maped_file_enable: bool = False
+    mlock_enable: bool = False
+    transient_store_pool_enable: bool = False
+    buffer_huge_pages: Literal["off", "transparent", "reserved"] = "off"
+
+    file_reserved_time: int = Field(72, ge=0, le=2**31 - 1)
+    file_reserved_bytes: int = Field(0, ge=0)
+    delete_when: str = "04"
+    disk_max_used_space_ratio: int = Field(75, ge=0, le=100)
+    clean_file_forcibly_enable: bool = False
+    disk_space_clean_forcibly_ratio: int = Field(85, ge=30, le=100)
+    clean_resource_interval: int = Field(10_000, ge=10, le=1_800_000)
+
+    @field_validator("delete_when")
+    @classmethod
+    def _check_hours(cls, hours: str) -> str:
+        if not all(re.fullmatch(r"\s*([01]?[0-9]|2[0-3])?\s*", hour) for hour in hours.split(";")):
+            raise ValueError("give hours from 00 to 23, parted by semicolons, such as 04;16")
+        return hours
+
+    @property
+    def delete_hours(self) -> set[int]:
+        return {int(hour) for hour in self.delete_when.split(";") if hour.strip()}

@@ -1,9 +1,13 @@
-"""Opens the store as the settings describe it."""
+"""Opens the store as the settings describe it, and looks after it while the broker runs."""
 
 from contextlib import AsyncExitStack
 
 from gantry_broker.core import Core
 from gantry_broker.settings import BrokerSettings
+from gantry_broker.storage.clamping import clamp_offsets, offsets_past_ends
+from gantry_broker.storage.health import Health
+from gantry_broker.storage.retention import Retention
+from gantry_broker.tasks import keep_running
 from gantry_store.config import ENTRY_BYTES, StoreConfig
 from gantry_store.store import Store
 
@@ -24,6 +28,10 @@ def store_config(settings: BrokerSettings) -> StoreConfig:
         recent_memory_share=settings.access_message_in_memory_max_ratio / 100,
         delay_levels_ms=settings.delay_levels_ms,
         replicated=settings.broker_role != "ASYNC_MASTER",
+        warm_segments=settings.warm_maped_file_enable,
+        lock_segments=settings.mlock_enable,
+        lock_buffers=settings.transient_store_pool_enable,
+        huge_pages=settings.buffer_huge_pages,
     )
 
 
@@ -32,4 +40,30 @@ async def open_store(settings: BrokerSettings) -> Store:
 
 
 async def install(core: Core, stack: AsyncExitStack) -> None:
-    pass
+    async def read_replica(log_offset: int, size: int) -> bytes | None:
+        for read in core.replica_reads:
+            if (data := await read(log_offset, size)) is not None:
+                return data
+        return None
+
+    store = core.store
+    store.mender.read_replica = read_replica
+    health = Health(store)
+    core.on_replica_connected.append(health.replica_connected)
+    core.runtime_info.append(health.runtime_info)
+    stack.callback(health.release_pulls)
+    keep_running(stack, health.keep_mending)
+    if core.is_master and (excess := offsets_past_ends(store, core.offsets)):
+        keep_running(stack, lambda: clamp_offsets(store, core.offsets, excess))
+
+    read_master = None if core.is_master else read_replica
+    retention = Retention(core.settings, store, core.before_expiry, read_master)
+    core.serve(retention.handlers)
+    core.runtime_info.append(retention.runtime_info)
+
+    async def keep_cleaning() -> None:
+        # By then a saved remote update of the retention is in effect again.
+        await core.registration.announced()
+        await retention.keep_cleaning()
+
+    keep_running(stack, keep_cleaning)

@@ -1,0 +1,102 @@
+"""Memory tuning. What the kernel refuses is done without, and reported with the limit to raise."""
+
+import contextlib
+import logging
+import mmap
+import resource
+import sys
+from pathlib import Path
+
+from gantry_store._memory import set_locked
+from gantry_store.config import StoreConfig
+
+log = logging.getLogger(__name__)
+
+# Leaves room past the limit on unwritten bytes for one message of the default maximum size.
+WRITE_BUFFER_BYTES = 8 * 1024 * 1024
+TRANSPARENT_SWITCH = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+_MAP_HUGETLB = 0x40000
+_IN_USE = "in use"
+
+
+class Memory:
+    def __init__(self, config: StoreConfig) -> None:
+        self._config = config
+        self._locked_segments: dict[int, mmap.mmap] = {}
+        # By setting: "off", "in use", or why it was refused.
+        self.outcomes = {
+            "warmMapedFileEnable": _IN_USE if config.warm_segments else "off",
+            "mlockEnable": _IN_USE if config.lock_segments else "off",
+            "transientStorePoolEnable": _IN_USE if config.lock_buffers else "off",
+            "bufferHugePages": "off" if config.huge_pages == "off" else _IN_USE,
+        }
+
+    def _refused(self, setting: str, why: str) -> None:
+        if self.outcomes[setting] == _IN_USE:
+            self.outcomes[setting] = f"refused: {why}"
+            log.warning("Going on without %s: %s", setting, why)
+
+    def new_write_buffer(self) -> mmap.mmap:
+        config, buffer = self._config, None
+        if config.huge_pages == "reserved":
+            buffer = self._reserved_pages()
+        if buffer is None:
+            buffer = mmap.mmap(-1, WRITE_BUFFER_BYTES, mmap.MAP_PRIVATE)
+        if config.huge_pages == "transparent":
+            self._advise_huge_pages(buffer)
+        if config.lock_buffers:
+            self._lock(buffer, "transientStorePoolEnable")
+        return buffer
+
+    def new_slots(self) -> mmap.mmap:
+        """Return an index's table of slots. Its untouched pages cost no memory, unless huge."""
+        slots = mmap.mmap(-1, 4 * self._config.index_slots, mmap.MAP_PRIVATE)
+        # Reserved pages come only whole, and the table has the size that it has in its file.
+        if self._config.huge_pages == "transparent":
+            self._advise_huge_pages(slots)
+        return slots
+
+    def _reserved_pages(self) -> mmap.mmap | None:
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                return mmap.mmap(-1, WRITE_BUFFER_BYTES, mmap.MAP_PRIVATE | _MAP_HUGETLB)
+        self._refused(
+            "bufferHugePages",
+            f"the kernel has no {2 * WRITE_BUFFER_BYTES >> 20} MiB of free huge pages. Raise "
+            "vm.nr_hugepages (in a pod: the limit hugepages-2Mi), or choose transparent.",
+        )
+        return None
+
+    def _advise_huge_pages(self, memory: mmap.mmap) -> None:
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                # The advice is accepted even where it will never be followed.
+                if "[never]" not in TRANSPARENT_SWITCH.read_text():
+                    memory.madvise(mmap.MADV_HUGEPAGE)
+                    return
+        why = f"transparent huge pages are off. Write madvise to {TRANSPARENT_SWITCH}."
+        self._refused("bufferHugePages", why)
+
+    def _lock(self, memory: mmap.mmap, setting: str) -> None:
+        try:
+            set_locked(memory, True)
+        except OSError as error:
+            config = self._config
+            needed = 2 * WRITE_BUFFER_BYTES * config.lock_buffers
+            needed += 2 * config.segment_bytes * config.lock_segments
+            limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
+            shown = "unlimited" if limit == resource.RLIM_INFINITY else f"{limit // 1024} KiB"
+            self._refused(
+                setting,
+                f"the kernel would not lock memory ({error.strerror}). RLIMIT_MEMLOCK is {shown} "
+                f"and must be {-(-needed // 1024)} KiB: raise it (ulimit -l, LimitMEMLOCK=), or "
+                "grant CAP_IPC_LOCK.",
+            )
+
+    def lock_segments(self, mappings: dict[int, mmap.mmap]) -> None:
+        """Keep just these segments locked, by base offset. It blocks."""
+        for base in self._locked_segments.keys() - mappings.keys():
+            set_locked(self._locked_segments.pop(base), False)
+        for base in sorted(mappings.keys() - self._locked_segments.keys()):
+            self._locked_segments[base] = mappings[base]
+            self._lock(mappings[base], "mlockEnable")
