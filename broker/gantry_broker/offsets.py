@@ -6,12 +6,16 @@ is in the log before its reply.
 
 import asyncio
 import contextlib
+import json
+import logging
 from collections.abc import Callable, Mapping
 
 from gantry_broker.groups import is_numbers_by_name
 from gantry_store.errors import NoRoom, StoreUnavailable
 from gantry_store.state import State, Table
 from gantry_store.store import Store
+
+log = logging.getLogger(__name__)
 
 FLUSH_SECONDS = 0.5
 
@@ -37,6 +41,21 @@ class Offsets:
         self._timer: asyncio.TimerHandle | None = None
         self._shared_flush: asyncio.Task[None] | None = None
         self.table.on_change.append(self._forget_overruled)
+        self._side_file = store.config.own_path / "unwrittenOffsets"
+        self._recall_unwritten()
+
+    def _recall_unwritten(self) -> None:
+        try:
+            rows = dict(json.loads(self._side_file.read_bytes()))
+        except FileNotFoundError:
+            return
+        except (ValueError, TypeError):
+            log.error("%s is garbled; groups go on from their offsets in the log.", self._side_file)
+            rows = {}
+        self._unwritten = {key: row for key, row in rows.items() if is_numbers_by_name(row)}
+        # Left there, it would overrule newer commits after a kill.
+        self._store.parts.disk.remove(self._side_file)
+        self._flush_later()
 
     def _forget_overruled(self, keys: list[str]) -> None:
         # On a slave, its master's offsets replace those committed in the master's absence.
@@ -142,3 +161,8 @@ class Offsets:
             self._timer.cancel()
         with contextlib.suppress(NoRoom, StoreUnavailable):
             self.flush()
+        # What was committed to a slave during an outage counts if that slave is promoted.
+        if self._unwritten:
+            with contextlib.suppress(OSError):
+                content = json.dumps(self._unwritten).encode()
+                self._store.parts.disk.replace_file(self._side_file, content)

@@ -95,8 +95,8 @@ class ClassicFollower:
     async def read_master(self, log_offset: int, size: int) -> bytes | None:
         return None  # This link cannot ask for a range.
 
-    async def _ask(self, code: int) -> Command:
-        response = await self._pool.call(self._master_address, Command(code), CALL_SECONDS)
+    async def _ask(self, code: int, **fields: str) -> Command:
+        response = await self._pool.call(self._master_address, Command(code, fields), CALL_SECONDS)
         if response.code:
             raise RequestError(response.code, f"It refused request {code}: {response.remark}")
         return response
@@ -192,9 +192,23 @@ class ClassicFollower:
                     await self._state.adopt_file(name, content)
                     self._saved_files[name] = content
             if self._file.current.lacks:
+                await self._adopt_expired_queues(files["config/topics.json"])
                 await self._file.save(lacks="")
                 log.info("This slave holds all of Apache's log and state, and can take over.")
             await asyncio.sleep(POLL_SECONDS)
+
+    async def _adopt_expired_queues(self, topics_file: bytes) -> None:
+        for topic in fastjson.loads(topics_file)["topicConfigTable"] if self._store.start else ():
+            try:
+                stats = await self._ask(RequestCode.GET_TOPIC_STATS_INFO, topic=topic)
+            except RequestError as error:
+                if error.code == ResponseCode.TOPIC_NOT_EXIST:
+                    continue
+                raise
+            for queue, offsets in fastjson.loads(stats.body)["offsetTable"].items():
+                if (end := offsets["maxOffset"]) and offsets["minOffset"] >= end:
+                    copying.adopt_expired_queue(self._store, topic, queue.queue_id, end)
+        await self._store.upkeep.checkpoint()
 
     async def _state_file(self, code: int) -> bytes:
         try:

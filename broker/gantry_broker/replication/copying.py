@@ -1,5 +1,6 @@
 """What a slave does to its own store, whichever link it follows."""
 
+import re
 import struct
 from collections.abc import Iterator
 
@@ -8,10 +9,12 @@ from gantry_store.config import StoreConfig
 from gantry_store.directory import Directory
 from gantry_store.disk import Disk
 from gantry_store.segments import Segments
+from gantry_store.state import STAMP
 from gantry_store.store import Store
 
 FILLER_BYTES = 1024 * 1024
 BLANK_MAGIC = 0xCBD43194
+_STAMP = re.compile(rb'"%s": *(\d{1,19})' % STAMP.encode())
 
 
 class CannotFollow(Exception):
@@ -44,6 +47,12 @@ async def expect_bare_records_before(store: Store, log_offset: int) -> None:
     await store.upkeep.worker.run(directory.save_format)
 
 
+def adopt_expired_queue(store: Store, topic: str, queue_id: int, end: int) -> None:
+    """Go on at the master's offset in a queue of which the retained log holds no trace."""
+    if end > 0 and not store.queues.ensure(topic, queue_id).count:
+        store.queues.restart(topic, queue_id, end)
+
+
 def cut_back(config: StoreConfig, log_offset: int) -> None:
     disk = Disk()
     directory = Directory(config, disk)
@@ -51,6 +60,11 @@ def cut_back(config: StoreConfig, log_offset: int) -> None:
         directory.acquire()
         directory.mark_crashed()
         cutting.cut_log(config, disk, log_offset)
+        # The next start would take what lies past the cut for a sign of loss.
+        disk.remove(config.own_path / "confirmed")
+        for path in [*config.root.glob("config/*.json*"), *config.own_path.glob("*.json*")]:
+            if (stamp := _STAMP.search(path.read_bytes())) and int(stamp[1]) > log_offset:
+                disk.remove(path)
     finally:
         directory.release()
 

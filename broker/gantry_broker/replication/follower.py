@@ -102,6 +102,8 @@ class Follower:
         # Before any of their records, so that the log never holds what its epochs do not explain.
         await self._file.save(epochs=master.epochs, lacks="")
         await copying.expect_bare_records_before(store, answer["checksummedFrom"])
+        for expired in answer["expiredQueues"]:
+            copying.adopt_expired_queue(store, *expired)
         self._must_flush = answer["syncFlush"] is True
 
     async def _ends_alike(self, connection: Connection) -> bool:
@@ -228,6 +230,10 @@ def _history_in(hello: Command) -> tuple[epochs.History, dict[str, Any]]:
         for name in ("start", "end", "segmentBytes", "checksummedFrom"):
             answer[name] = int(answer[name])
         answer.setdefault("syncFlush", False)
+        answer["expiredQueues"] = [
+            (str(topic), int(queue_id), int(end))
+            for topic, queue_id, end in answer["expiredQueues"]
+        ]
         history = epochs.History(epochs_from_json(answer["epochs"]), answer["start"], answer["end"])
         if not history.epochs or history.start < 0 or history.start % answer["segmentBytes"]:
             raise ValueError("it has no epoch, or starts inside a segment")

@@ -73,6 +73,11 @@ class Master:
                 "epochs": self._file.current.epochs,
                 "start": store.start,
                 "end": store.log.written,
+                "expiredQueues": [
+                    (queue.topic, queue.queue_id, queue.count)
+                    for queue in store.queues
+                    if queue.count and queue.last_log_offset < store.start
+                ],
                 "segmentBytes": store.config.segment_bytes,
                 "checksummedFrom": store.parts.directory.checksummed_from,
                 "syncFlush": store.config.sync_flush and self._set is not None,

@@ -60,7 +60,7 @@ def _read(path: Path) -> Replica | None:
 
 
 class ReplicaFile:
-    def __init__(self, store: Store, broker_id: int) -> None:
+    def __init__(self, store: Store, broker_id: int, *, may_have_lost: bool) -> None:
         self._store = store
         self._path = store.config.own_path / FILE_NAME
         self._lock = asyncio.Lock()
@@ -69,10 +69,10 @@ class ReplicaFile:
         self._saved = saved = _read(self._path)
         if saved is None or (store.end == 0 and broker_id):
             self.current = Replica(new_id(), broker_id)
-        elif broker_id in (0, saved.broker_id):
+        elif broker_id in (0, saved.broker_id) and not may_have_lost:
             self.current = replace(saved, broker_id=broker_id)
         else:
-            # A demoted master, or a copy of another broker's folder.
+            # It may lack what it once acknowledged, was a master, or is a copy of another's folder.
             self.current = replace(saved, incarnation=new_id(), broker_id=broker_id)
 
     @property

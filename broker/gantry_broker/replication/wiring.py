@@ -1,11 +1,13 @@
 """Gives the broker its role."""
 
 import asyncio
+import contextlib
 import logging
 from contextlib import AsyncExitStack
 
 from gantry_broker.core import Core
 from gantry_broker.replication import link
+from gantry_broker.replication.confirmed_mark import ConfirmedMark
 from gantry_broker.replication.master import Master
 from gantry_broker.replication.replica_file import ReplicaFile, new_id
 from gantry_broker.replication.slave import Slave
@@ -22,10 +24,16 @@ RETRY_SECONDS = 1
 
 async def claim_role(store: Store, role: str, broker_id: int, stack: AsyncExitStack) -> ReplicaFile:
     """Run before anything is appended: a master begins its epoch, and a slave refuses appends."""
-    file = ReplicaFile(store, broker_id)
+    mark = ConfirmedMark(store)
+    stack.callback(mark.close)
+    may_have_lost = mark.exceeds_log or bool(store.recovered.possible_losses)
+    file = ReplicaFile(store, broker_id, may_have_lost=may_have_lost)
     stack.callback(file.close)
     if role == "SLAVE":
         store.refuse_appends("this broker is a slave. Send to the master of its group.")
+        # A new incarnation is noted now, as the next start will no longer see the reason for it.
+        with contextlib.suppress(OSError):
+            await file.save()
         return file
     replica = file.current
     if replica.lacks:

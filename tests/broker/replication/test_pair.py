@@ -101,12 +101,17 @@ def test_three_copies_can_be_required(new_cluster):
     sent += send_all(cluster.broker, [b"three copies"])
     for slave in slaves:
         await_bodies(slave, sent)
+    for server in (cluster.broker, slaves[0]):
+        server.kill()
+    slaves[0].start()
+    assert bodies_on(slaves[0]) == sent
 
 
 def test_a_new_slave_copies_all_that_is_retained_and_the_state(new_cluster, connect):
     cluster = new_cluster(**SMALL_FILES)
     master = cluster.broker
     cluster.create_topic("quiet", 7)
+    send_all(master, numbered("expires", 50), topic="quiet")
     send_all(master, numbered("a", 2000))
     master.stop()
     for path in sorted((master.store / "commitlog").iterdir())[:2]:
@@ -120,6 +125,11 @@ def test_a_new_slave_copies_all_that_is_retained_and_the_state(new_cluster, conn
         retained += send_all(master, numbered("not waited for", 10))
     await_bodies(slave, retained)
     assert connect(slave.address).pull("quiet", queue=6).code == 19
+    # A queue whose messages have all expired must not begin again at 0.
+    master.stop()
+    slave.stop()
+    take_role(slave, "ASYNC_MASTER", 0)
+    assert connect(slave.address).send("quiet")["queueOffset"] == "50"
 
 
 @pytest.mark.parametrize("loss", ["everything", "its tail"])
@@ -167,6 +177,39 @@ def test_an_old_master_gives_up_what_it_never_acknowledged(new_pair, connect):
     await_bodies(master, sent + send_all(slave, [b"new epoch"]))
     [cut] = master.store.glob("gantry/cut/*")
     assert b"timed out" in cut.read_bytes()
+    assert "MAY BE LOST" not in master.log_text()
+
+
+def test_a_promoted_slave_that_lost_messages_cannot_make_the_old_master_drop_them(
+    new_pair, tmp_path
+):
+    master, slave = new_pair()
+    sent = send_all(master, numbered("early", 10))
+    with frozen(slave):
+        shutil.copytree(slave.store, tmp_path / "earlier")
+    sent += send_all(master, numbered("late", 20))
+    master.kill()
+    slave.kill()
+    shutil.rmtree(slave.store)
+    shutil.copytree(tmp_path / "earlier", slave.store)
+    take_role(slave, "SYNC_MASTER", 0)
+    take_role(master, "SLAVE", 1)
+    await_log(master, "may hold acknowledged messages")
+    assert bodies_on(master) == sent
+
+
+def test_offsets_committed_to_a_slave_count_once_it_is_promoted(new_pair, connect):
+    master, slave = new_pair()
+    send_all(master, numbered("a", 100))
+    place = {"topic": "orders", "consumerGroup": "billing", "queueId": 0}
+    assert connect(master.address).call(15, **place, commitOffset=10).code == 0
+    master.kill()
+    wire = connect(slave.address)
+    wait_until(lambda: wire.committed("orders", "billing") == 10, "the master's offset")
+    assert wire.call(15, **place, commitOffset=100).code == 0
+    slave.stop()
+    take_role(slave, "ASYNC_MASTER", 0)
+    assert connect(slave.address).committed("orders", "billing") == 100
 
 
 def test_a_slave_with_another_groups_log_is_never_counted(new_cluster):
