@@ -8,6 +8,8 @@ from gantry_protocol.codes import ResponseCode
 from gantry_protocol.errors import MalformedData, RequestError
 from gantry_protocol.frames import Command
 
+MAX_DIALECT_BYTES = 64 * 1024
+
 
 def invalid(remark: str) -> RequestError:
     return RequestError(ResponseCode.INVALID_PARAMETER, remark)
@@ -34,7 +36,7 @@ def _legal(name: str, check: Callable[[str], None]) -> str:
 
 
 def json_body(request: Command) -> dict[str, Any]:
-    body = fastjson.loads(request.body)
+    body = fastjson.loads(request.body, max_dialect_bytes=MAX_DIALECT_BYTES)
     if not isinstance(body, dict):
         raise MalformedData(f"The body of request {request.code} must be a JSON object.")
     return body

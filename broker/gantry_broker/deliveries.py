@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gantry_broker.arrivals import Arrivals
 from gantry_broker.groups import GroupConfig
+from gantry_broker.read_gate import ReadGate
 from gantry_broker.settings import LiveSettings
 from gantry_broker.subscriptions import Filter
 from gantry_broker.topics import TopicConfig
@@ -86,7 +87,7 @@ class Deliveries:
         self._holds: dict[Connection, dict[Pull, _Hold]] = {}
         self._hold_count = 0
         self._takes_holds = True
-        self._disk_reads = asyncio.Semaphore(MAX_DISK_READS)
+        self._disk_reads = ReadGate(MAX_DISK_READS)
 
     def serve(self, pull: Pull) -> None:
         queue, offset = pull.queue, pull.offset
@@ -136,14 +137,10 @@ class Deliveries:
         return True
 
     async def _serve_slowly(self, pull: Pull) -> None:
-        queue, connection = pull.queue, pull.connection
+        queue = pull.queue
         for _ in range(MAX_FILTER_SLICES):
-            while connection.is_congested:
-                await connection.drain()
-            async with self._disk_reads:
+            async with self._disk_reads.turn(pull.connection):
                 end = self._reader.max_offset(queue)
-                if connection.is_congested:
-                    continue
                 if not queue.first <= pull.offset < end:
                     self._serve_outside(pull)
                     return
@@ -197,6 +194,10 @@ class Deliveries:
         """Answer that there is nothing, which makes the consumer pull again."""
         if self._release(pull):
             self._answer_empty(pull)
+
+    def end_holds_of(self, connection: Connection) -> None:
+        for pull in list(self._holds.get(connection, ())):
+            self.end_hold(pull)
 
     def held(self) -> list[Pull]:
         return [pull for pulls in self._holds.values() for pull in pulls]

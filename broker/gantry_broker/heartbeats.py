@@ -14,7 +14,7 @@ from gantry_broker.settings import LiveSettings
 from gantry_broker.subscriptions import Subscription, filter_for
 from gantry_broker.topics import Topics
 from gantry_protocol.codes import RequestCode, ResponseCode
-from gantry_protocol.errors import RequestError, quoted
+from gantry_protocol.errors import MalformedData, RequestError, quoted
 from gantry_protocol.frames import Command, text_field
 from gantry_protocol.names import RETRY_PREFIX
 from gantry_store.errors import StoreUnavailable
@@ -78,16 +78,19 @@ class Heartbeats:
         client_id = client_id_in(body, "clientID")
         language = request.language[:16]
         client = Client(connection, client_id, language, request.version, now_ms(), self._clock())
-        producing = [text_in(each, "groupName") for each in objects_in(body, "producerDataSet")]
-        consuming = {
-            legal_group(text_in(each, "groupName")): self._member(client, each)
-            for each in objects_in(body, "consumerDataSet")
-        }
-        for group, member in consuming.items():
-            if self._prepare_group(group):
-                self._consumers.join(group, member)
-        for group in producing:
-            self._producers.join(group, client)
+        for each in objects_in(body, "producerDataSet"):
+            self._producers.join(text_in(each, "groupName"), client)
+        # All of an application's groups share a heartbeat, so one that is refused stops no other.
+        refusals: list[Exception] = []
+        for each in objects_in(body, "consumerDataSet"):
+            try:
+                group, member = legal_group(text_in(each, "groupName")), self._member(client, each)
+                if self._prepare_group(group):
+                    self._consumers.join(group, member)
+            except (RequestError, MalformedData) as error:
+                refusals.append(error)
+        if refusals:
+            raise refusals[0]
         return reply()
 
     def _member(self, client: Client, data: dict[str, Any]) -> Member:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from gantry_broker.checks import invalid
+from gantry_broker.read_gate import ReadGate
 from gantry_broker.settings import LiveSettings
 from gantry_protocol.codes import RequestCode, ResponseCode
 from gantry_protocol.errors import RequestError, quoted
@@ -13,6 +14,7 @@ from gantry_store.store import Store
 from gantry_transport import Connection, Handler, reply
 
 MAX_RESULT_BYTES = 12 * 1024 * 1024
+MAX_LOOKUPS_AT_ONCE = 4
 
 
 def _index_search(key: str, index_type: str) -> tuple[str, Callable[[Record], bool]]:
@@ -36,15 +38,20 @@ class Lookups:
     def __init__(self, settings: LiveSettings, store: Store) -> None:
         self._settings = settings
         self._store = store
+        self._gate = ReadGate(MAX_LOOKUPS_AT_ONCE)
 
     @property
     def handlers(self) -> dict[int, Handler]:
-        return {
-            RequestCode.QUERY_MESSAGE: self._by_key,
-            RequestCode.VIEW_MESSAGE_BY_ID: self._by_log_offset,
-        }
+        codes = RequestCode.QUERY_MESSAGE, RequestCode.VIEW_MESSAGE_BY_ID
+        return dict.fromkeys(codes, self._look_up)
 
-    async def _by_key(self, connection: Connection, request: Command) -> Command:
+    async def _look_up(self, connection: Connection, request: Command) -> Command:
+        async with self._gate.turn(connection):
+            if request.code == RequestCode.QUERY_MESSAGE:
+                return await self._by_key(request)
+            return await self._by_log_offset(request)
+
+    async def _by_key(self, request: Command) -> Command:
         settings, topic = self._settings.current, text_field(request, "topic")
         wanted = text_field(request, "key")
         key, matches = _index_search(wanted, request.fields.get("indexType") or "K")
@@ -67,7 +74,7 @@ class Lookups:
             return Command(ResponseCode.QUERY_NOT_FOUND, fields, remark=remark)
         return reply(fields, b"".join(map(encode_record, found)))
 
-    async def _by_log_offset(self, connection: Connection, request: Command) -> Command:
+    async def _by_log_offset(self, request: Command) -> Command:
         log_offset = long_field(request, "offset")
         record = await self._store.reader.record_at(log_offset)
         if record is None or record.topic == STATE_TOPIC:

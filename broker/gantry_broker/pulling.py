@@ -51,6 +51,7 @@ class Pulling:
         self._lanes_opened = 0
         consumers.on_change.append(lambda group: self._close_lanes())
         # A held pull is checked anew when its terms change.
+        consumers.on_resubscribe.append(deliveries.end_holds_of)
         topics.on_change.append(lambda names: self._review(topics=set(names)))
         for table in (groups.table, groups.forbidden):
             table.on_change.append(lambda names: self._review(groups=set(names)))

@@ -7,6 +7,7 @@ from gantry_broker.checks import forbidden
 from gantry_broker.groups import Groups
 from gantry_broker.leases import Leases
 from gantry_broker.posting import DEFERRING_PROPERTIES, Posting
+from gantry_broker.read_gate import ReadGate
 from gantry_broker.send_requests import retry_limit_of
 from gantry_broker.settings import LiveSettings
 from gantry_broker.topics import Topics
@@ -21,6 +22,7 @@ from gantry_store.store import Message, Store
 from gantry_transport import Connection, Handler, reply
 
 FIRST_RETRY_LEVEL = 3
+MAX_SEND_BACKS_AT_ONCE = 32
 
 
 class Retries:
@@ -44,12 +46,18 @@ class Retries:
         self._traffic = traffic
         self._acks = acks
         self._turns = itertools.count()
+        self._gate = ReadGate(MAX_SEND_BACKS_AT_ONCE)
 
     @property
     def handlers(self) -> dict[int, Handler]:
         return {RequestCode.CONSUMER_SEND_MSG_BACK: self._send_back}
 
     async def _send_back(self, connection: Connection, request: Command) -> Command:
+        async with self._gate.turn(connection):
+            await self._take_back(request)
+        return reply()
+
+    async def _take_back(self, request: Command) -> None:
         group, log_offset = text_field(request, "group"), long_field(request, "offset")
         record = await self._store.reader.record_at(log_offset)
         if record is None or _is_held_back(record.topic):
@@ -59,7 +67,6 @@ class Retries:
                 "It may have expired, or be on another broker.",
             )
         await self._acks.durably(lambda: self._retry(record, group, request))
-        return reply()
 
     def _retry(self, record: Record, group_name: str, request: Command) -> None:
         level = int_field(request, "delayLevel", 0)

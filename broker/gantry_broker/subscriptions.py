@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from gantry_broker.checks import legal_topic, text_in
+from gantry_broker.checks import text_in
 from gantry_protocol.codes import ResponseCode
 from gantry_protocol.errors import MalformedData, RequestError, quoted
 from gantry_protocol.records import java_hash
@@ -39,7 +39,8 @@ class Subscription:
         if not (version.isascii() and version.isdigit() and len(version) <= 19):
             raise MalformedData(f"subVersion is {quoted(version)}; it must be a whole number.")
         return cls(
-            legal_topic(text_in(data, "topic")),
+            # Java subscribes to any name. An illegal one is simply a topic that never exists.
+            text_in(data, "topic"),
             text_in(data, "expressionType", TAG) or TAG,
             text_in(data, "subString", "*"),
             int(version),

@@ -13,6 +13,8 @@ from gantry_protocol.errors import MalformedData, quoted
 __all__ = ["MAX_NESTING", "MessageQueue", "dumps", "loads"]
 
 MAX_NESTING = 64
+# References can double a document with each level, so what they may add is bounded.
+MAX_REFERENCED_VALUES = 100_000
 
 _TOKEN = re.compile(
     r'\s*(?:([{}\[\],:])|("[^"\\]*(?:\\.[^"\\]*)*")|(-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)[LSBFD]?'
@@ -72,16 +74,26 @@ def _key_text(key: Any, bare: bool) -> str:
     return _text(str(key) if isinstance(key, int) and not bare else key, bare)
 
 
-def loads(data: bytes) -> Any:
-    """Decode a document. Keys come back as text, bare integers too, or as MessageQueue."""
+def loads(data: bytes, *, max_dialect_bytes: int | None = None) -> Any:
+    """Decode a document. Keys come back as text, bare integers too, or as MessageQueue.
+
+    Keys that are not text are slow to parse, so a server bounds the documents that may have them.
+    """
     text = data.decode("utf-8-sig", "replace")
     try:
         try:
             value = _DECODER.decode(text)
-        except json.JSONDecodeError:
+        except json.JSONDecodeError as error:
+            if max_dialect_bytes is not None and len(data) > max_dialect_bytes:
+                raise MalformedData(
+                    f"The JSON is malformed near character {error.pos:,}. Past "
+                    f"{max_dialect_bytes:,} bytes, every key must be in quotes."
+                ) from None
             value = _Parser(text).document()
         _check_nesting(value)
-        return _resolve_references(value, [], value) if '"$ref"' in text else value
+        if '"$ref"' in text:
+            value = _References(value).resolved(value, 0, copying=False)
+        return value
     except RecursionError:
         raise _too_deep() from None
     except MalformedData:
@@ -108,16 +120,25 @@ def _check_nesting(value: Any) -> None:
     raise _too_deep()
 
 
-def _resolve_references(value: Any, parents: list[Any], root: Any) -> Any:
-    if isinstance(value, dict) and len(value) == 1 and isinstance(value.get("$ref"), str):
-        target = _follow(value["$ref"], root)
-        if target is value or any(target is parent for parent in parents):
-            raise MalformedData(f"The JSON reference {quoted(value['$ref'])} is circular.")
-        return target
-    if isinstance(value, dict | list):
-        for key in list(value) if isinstance(value, dict) else range(len(value)):
-            value[key] = _resolve_references(value[key], [*parents, value], root)
-    return value
+class _References:
+    def __init__(self, root: Any) -> None:
+        self._root = root
+        self._budget = MAX_REFERENCED_VALUES
+
+    def resolved(self, value: Any, depth: int, *, copying: bool) -> Any:
+        """Return a copy in which each reference is replaced. A circular one nests too deep."""
+        self._budget -= copying
+        if self._budget < 0:
+            raise MalformedData(f"The JSON's references add over {MAX_REFERENCED_VALUES:,} values.")
+        if not isinstance(value, dict | list):
+            return value
+        if depth >= MAX_NESTING:
+            raise _too_deep()
+        if isinstance(value, list):
+            return [self.resolved(item, depth + 1, copying=copying) for item in value]
+        if len(value) == 1 and isinstance(value.get("$ref"), str):
+            return self.resolved(_follow(value["$ref"], self._root), depth + 1, copying=True)
+        return {key: self.resolved(item, depth + 1, copying=copying) for key, item in value.items()}
 
 
 def _follow(path: str, root: Any) -> Any:

@@ -1,7 +1,10 @@
+from pathlib import Path
+
 import pytest
 
 from gantry_protocol import fastjson
 from gantry_protocol.addresses import parse_offset_message_id
+from gantry_protocol.frames import Command
 from gantry_protocol.records import decode_records
 from testbed import wait_until
 from tests.broker.wire import heartbeat_request, send_request
@@ -129,5 +132,22 @@ def test_a_reply_is_pushed_to_the_client_that_asked(cluster, connect, wire, uniq
     asker.ask(heartbeat_request(client_id, producer_group="askers"))
     wire.start(request)
     push = asker.next_request(326)
-    asker.socket.sendall(type(push)(0).answering(push).encode())
+    asker.socket.sendall(Command(0).answering(push).encode())
     assert (push.body, wire.finish(request).code) == (b"42", 0)
+
+
+def test_lookups_wait_for_a_client_that_does_not_read(cluster, connect, wire, topic):
+    offset = log_offset(wire.send(topic, bytes(4_000_000)))
+    status = Path(f"/proc/{cluster.broker.pid}/status")
+
+    def private_kib():
+        return int(status.read_text().split("RssAnon:")[1].split()[0])
+
+    before, sluggard = private_kib(), connect(cluster.broker_address)
+    requests = [Command(33, {"offset": offset}) for _ in range(60)]
+    sluggard.start(*requests)
+    assert len(sluggard.finish(requests[0]).body) > 4_000_000
+    # Served in turn, so by now every earlier one has had its chance.
+    assert wire.call(33, offset=offset).code == 0
+    assert private_kib() - before < 120_000
+    assert {sluggard.finish(request).code for request in requests[1:]} == {0}

@@ -159,6 +159,23 @@ def test_a_consumer_in_a_backlog_meets_a_change_at_its_next_pull(wire, topic, un
     assert (response.code, set(bodies(response))) == expected
 
 
+def test_a_held_pull_skips_nothing_that_a_new_subscription_wants(wire, topic, unique):
+    group = unique("group")
+    wire.ask(heartbeat_request("one", group, {topic: "a"}))
+    held = wire.start(pull_request(topic, group=group, hold_ms=50_000, sysFlag=2))
+    wire.ask(heartbeat_request("one", group, {topic: "a || b"}, version=2))
+    wire.send(topic, properties={"TAGS": "b"})
+    assert outcome(wire.finish(held))[:2] == (19, 0)
+
+
+def test_one_bad_name_in_a_heartbeat_starves_nothing_else(wire, topic, unique):
+    group = unique("group")
+    request = heartbeat_request("one", group, {topic: "*", "old.topic": "*"})
+    request.body = request.body.replace(b"[{", b'[{"groupName": "a b"}, {', 1)
+    assert "group name 'a b'" in wire.ask(request).remark
+    assert members(wire, group) == ["one"]
+
+
 def members(wire, group):
     response = wire.call(38, consumerGroup=group)
     return fastjson.loads(response.body)["consumerIdList"] if response.code == 0 else []

@@ -59,3 +59,15 @@ def test_references_are_followed():
 def test_malformed_documents(text):
     with pytest.raises(MalformedData):
         loads(text.encode())
+
+
+def test_references_cannot_multiply_a_document():
+    levels = {f"k{n + 1}": [{"$ref": f"$.k{n}"}] * 2 for n in range(25)}
+    with pytest.raises(MalformedData, match="100,000"):
+        loads(json.dumps({"k0": 1, **levels}).encode())
+
+
+def test_the_slow_parser_can_be_bounded():
+    assert loads(b'{"0":"long"}', max_dialect_bytes=5) == {"0": "long"}
+    with pytest.raises(MalformedData, match="in quotes"):
+        loads(b'{0:"long"}', max_dialect_bytes=5)

@@ -83,6 +83,7 @@ def test_batches():
 def test_tag_expressions():
     assert parse_tags(" * ") is None
     assert parse_tags("a || 订单||") == {"a", "订单"}
+    assert parse_tags("\t订单\u3000 ") == {"订单\u3000"}
     with pytest.raises(MalformedData, match="names no tag"):
         parse_tags("||")
 
