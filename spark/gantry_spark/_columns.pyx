@@ -151,10 +151,10 @@ cdef class Columns:
     cdef readonly Buffer has_tag, key_ends, property_ends
 
     def __cinit__(self, Columns like=None):
-        self.topic, self.broker, self.tag = Strings(), Strings(), Strings()
-        self.message_id, self.keys = Strings(), Strings()
-        self.names, self.values = Strings(), Strings()
-        self.body = Strings(None if like is None else like.body)
+        self.topic, self.broker = Strings(like and like.topic), Strings(like and like.broker)
+        self.tag, self.keys = Strings(like and like.tag), Strings(like and like.keys)
+        self.names, self.values = Strings(like and like.names), Strings(like and like.values)
+        self.message_id, self.body = Strings(like and like.message_id), Strings(like and like.body)
         self.queue_id, self.offset, self.has_tag = Buffer(), Buffer(), Buffer()
         self.born_timestamp, self.timestamp = Buffer(), Buffer()
         self.key_ends, self.property_ends = Buffer(), Buffer()

@@ -30,6 +30,10 @@ class Link:
     def run(self, work: Awaitable[T]) -> T:
         return self._loop.run_until_complete(work)
 
+    def catch_up(self) -> None:
+        """Notice the connections that servers have closed since the last call."""
+        self.run(asyncio.sleep(0))
+
     def begin(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Start `work`, and let it go as far as its first wait. `run` finishes it."""
         task = self._loop.create_task(work)
@@ -46,6 +50,7 @@ def link(options: Options) -> Link:
     key = (os.getpid(), options.nameservers, timeout)
     if key not in _links:
         _links[key] = Link(options.nameservers, timeout)
+    _links[key].catch_up()
     return _links[key]
 
 

@@ -1,6 +1,7 @@
 # Inline helpers for text in records.
 
-from libc.stdint cimport uint8_t, uint32_t
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy
 
 from gantry_protocol._bytes cimport Span
 
@@ -8,11 +9,13 @@ from gantry_protocol._bytes cimport Span
 cdef inline bint is_utf8(Span text) noexcept nogil:
     """Whether the text is well-formed: no surrogates, overlong forms or cut sequences."""
     cdef Py_ssize_t index, position = 0, more
-    cdef uint8_t lead, low, high, seen = 0
-    for index in range(text.size):
-        seen |= text.data[index]
-    if seen < 0x80:
-        return True
+    cdef uint8_t lead, low, high
+    cdef uint64_t eight
+    while text.size - position >= 8:
+        memcpy(&eight, text.data + position, 8)
+        if eight & 0x8080808080808080ULL:
+            break
+        position += 8
     while position < text.size:
         lead = text.data[position]
         position += 1

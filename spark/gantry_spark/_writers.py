@@ -48,7 +48,12 @@ class _Writer:
         if options.topic is not None:
             self._positions.pop("topic", None)
             connection = link(options)
-            connection.run(_check_topic(connection.client, options.topic))
+            try:
+                connection.run(_check_topic(connection.client, options.topic))
+            except ClientError as error:
+                # A stream plans anew for each batch, and must outlast a name server's restart.
+                if not (error.retriable and isinstance(self, StreamWriter)):
+                    raise GantrySparkError(str(error)) from None
         elif "topic" not in self._positions:
             raise PlanningError(
                 """Say where to write, with option("topic", "out") or a column 'topic'."""
@@ -133,8 +138,6 @@ async def _check_topic(client: Client, topic: str) -> None:
             return
         except TopicNotFound:
             continue
-        except ClientError as error:
-            raise GantrySparkError(str(error)) from None
     if topics := await all_topics(client):
         raise PlanningError(
             f"Topic {topic!r} does not exist, and no broker creates topics on first use."

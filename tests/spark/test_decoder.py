@@ -75,7 +75,14 @@ def test_an_absurd_born_time_stays_printable():
 
 
 _PIECES = [b"\x01", b"\x02", b"TAGS", b"KEYS", b" ", b"a", b"b", "é订😀".encode(), b"\xed\xa0\x80"]
-_PIECES += [b"\xc0\x80", b"\xe0\x80\x80", b"\xf4\x90\x80\x80", b"\xf0\x80\x80\x80", b"\xe8\xae"]
+_PIECES += [
+    b"eight by",
+    b"\xc0\x80",
+    b"\xe0\x80\x80",
+    b"\xf4\x90\x80\x80",
+    b"\xf0\x80\x80\x80",
+    b"\xe8\xae",
+]
 
 
 @quick

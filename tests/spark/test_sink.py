@@ -127,6 +127,19 @@ def test_wrong_columns_and_options_fail_at_planning(orders, columns, options, me
         planned(orders, pa.record_batch(columns), **options)
 
 
+def test_planning_outlasts_a_name_server_that_restarts(new_cluster):
+    orders = Topic(new_cluster(), "orders", 1)
+    batch = pa.record_batch({"body": ["x"]})
+    planned(orders, batch)
+    orders.cluster.namesrv.restart()
+    planned(orders, batch)  # Its kept connection has been closed.
+    orders.cluster.namesrv.kill()
+    with pytest.raises(GantrySparkError, match="No name server is reachable"):
+        planned(orders, batch)
+    streaming = source({"nameservers": orders.cluster.nameserver, "topic": "orders"})
+    assert streaming.streamWriter(schema=from_arrow_schema(batch.schema), overwrite=False)
+
+
 def test_a_topic_cannot_be_overwritten():
     with pytest.raises(PlanningError, match="cannot be overwritten"):
         source({}).writer(None, True)
@@ -138,5 +151,7 @@ def test_a_missing_topic_fails_at_planning_and_a_missing_slave_fails_the_task(ne
     orders = Topic(new_cluster(autoCreateTopicEnable=False, **replicas), "orders", 1)
     with pytest.raises(PlanningError, match=r"'ordres' does not exist.*Did you mean 'orders'"):
         write(orders, {"body": ["x"]}, topic="ordres")
+    with pytest.raises(GantrySparkError, match=r"not written whole.*ordres"):
+        write(orders, {"body": ["x"], "topic": ["ordres"]}, topic=None)
     with pytest.raises(GantrySparkError, match=r"not written whole.*(?i:slave|replica)"):
         write(orders, {"body": ["x"]}, sendTimeoutMs=5000)

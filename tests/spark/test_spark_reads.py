@@ -9,6 +9,8 @@ from pyspark.sql import functions as F
 
 from gantry_spark import lag
 from gantry_spark._schema import SOURCE_SCHEMA
+from testbed import apache, java_command, run, wait_until
+from tests.spark.support import Topic
 
 
 def load(reader, topic, **options):
@@ -48,7 +50,7 @@ def test_a_misspelt_option_fails_in_load(spark, orders):
 def test_available_now_resumes_from_its_checkpoint_and_reports_lag(spark, orders, unique, tmp_path):
     group, out = unique("spark"), str(tmp_path / "out")
 
-    def run():
+    def run_once():
         options = {"startingOffsets": "earliest", "maxOffsetsPerTrigger": 60, "group": group}
         writer = load(spark.readStream, orders, **options).writeStream.trigger(availableNow=True)
         query = writer.start(out, checkpointLocation=str(tmp_path / "checkpoint"))
@@ -56,17 +58,17 @@ def test_available_now_resumes_from_its_checkpoint_and_reports_lag(spark, orders
         return [(each.numInputRows, lag(each)) for each in query.recentProgress]
 
     sent = orders.fill("a", 70) + orders.fill("b", 30, 2)
-    assert run() == [(60, 40), (40, 0)]
+    assert run_once() == [(60, 40), (40, 0)]
     assert orders.ask(lambda client: client.committed_offset(group, orders.queue())) == 70
     sent += orders.fill("c", 5, 1)
-    assert run() == [(5, 0)]
+    assert run_once() == [(5, 0)]
     assert bodies(spark.read.parquet(out)) == sorted(sent)
 
 
 def test_a_crash_in_batch_0_from_latest_skips_nothing(spark, orders, tmp_path):
     received = []
 
-    def run(handle):
+    def run_with(handle):
         writer = load(spark.readStream, orders).writeStream.foreachBatch(handle)
         query = writer.start(checkpointLocation=str(tmp_path))
         try:
@@ -76,10 +78,42 @@ def test_a_crash_in_batch_0_from_latest_skips_nothing(spark, orders, tmp_path):
 
     orders.fill("old", 3)
     with pytest.raises(PySparkException, match="division by zero"):
-        run(lambda frame, _: 1 / 0)
+        run_with(lambda frame, _: 1 / 0)
     sent = orders.fill("new", 3)
-    run(lambda frame, _: received.extend(bodies(frame)))
+    run_with(lambda frame, _: received.extend(bodies(frame)))
     assert received == sent
+
+
+def test_a_running_query_outlasts_a_killed_broker(spark, new_cluster, tmp_path):
+    orders, out = Topic(new_cluster(), "orders", 2), str(tmp_path / "out")
+    sent = orders.fill("before", 300)
+    frame = load(spark.readStream, orders, startingOffsets="earliest", maxOffsetsPerTrigger=100)
+    query = frame.writeStream.start(out, checkpointLocation=str(tmp_path / "checkpoint"))
+
+    def rows_read():
+        assert query.isActive, query.exception()
+        return sum(progress.numInputRows for progress in query.recentProgress)
+
+    try:
+        wait_until(rows_read, "the first batch", 120)
+        orders.cluster.broker.kill()
+        orders.cluster.broker.start()
+        sent += orders.fill("after", 50, 1)
+        wait_until(lambda: rows_read() >= len(sent), "the rest", 120)
+    finally:
+        query.stop()
+    assert bodies(spark.read.parquet(out)) == sorted(sent)
+
+
+def test_mqadmin_shows_a_streams_lag(orders, unique, tmp_path):
+    group = unique("spark")
+    orders.fill("a", 50)
+    stream = orders.stream(group=group, maxOffsetsPerTrigger=8)
+    stream.step()
+    stream.plan()
+    mqadmin = java_command(apache.server_classpath(apache.VERSION), apache.MQADMIN, tmp_path)
+    asking = [*mqadmin, "consumerProgress", "-n", orders.cluster.nameserver, "-g", group]
+    wait_until(lambda: "Diff Total: 42" in run(asking), "mqadmin to show the lag", 30)
 
 
 def test_a_killed_task_is_read_again_exactly_once(spark, orders, tmp_path):

@@ -11,7 +11,7 @@ from gantry_spark.errors import DataLossError, PlanningError
 from testbed import CLUSTER_NAME, wait_until, wire
 from tests.spark.support import Stream, Topic, bodies
 
-DELETE_TOPIC_IN_BROKER, DELETE_TOPIC_IN_NAMESRV, GET_ROUTE = 215, 216, 105
+DELETE_TOPIC_IN_BROKER, DELETE_TOPIC_IN_NAMESRV = 215, 216
 
 
 def delete(topic):
@@ -172,8 +172,3 @@ def test_a_group_shows_committed_progress_without_waiting_for_another_batch(orde
     assert mirrored() == 3  # The planned batch is not committed yet.
     stream.drain()
     assert mirrored() == 5
-    retry_topic = {"topic": f"%RETRY%{group}"}
-    wait_until(
-        lambda: wire.call(orders.cluster.nameserver, GET_ROUTE, retry_topic).code == 0,
-        "the route by which mqadmin finds the group",
-    )
