@@ -15,12 +15,19 @@ _inherited: list[object] = []
 class PerLoop(Generic[C]):
     """Makes the object on first use, and again after a fork or once its loop has closed."""
 
-    def __init__(self, make: Callable[[], C]) -> None:
+    def __init__(
+        self, make: Callable[[], C], succeed: Callable[[C, C], None] = lambda *_: None
+    ) -> None:
+        """`succeed(new, old)` is called when an object replaces one whose loop has closed."""
         self._make = make
+        self._succeed = succeed
         self._value: C | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._pid = 0
         self._closed = False
+        self._closing: asyncio.Task[None] | None = None
+        #: The object, once closing has begun.
+        self.closed: C | None = None
 
     def get(self) -> C:
         loop = asyncio.get_running_loop()
@@ -28,18 +35,29 @@ class PerLoop(Generic[C]):
             return self._value
         if self._closed:
             raise ClientClosed("This client has been closed. Make a new one.")
+        old = self._value
         if self._loop is not None and self._pid != os.getpid():
-            _inherited.append(self._value)
+            _inherited.append(old)
+            old = None
         elif self._loop is not None and not self._loop.is_closed():
             raise ClientError(
                 "This client is in use on another event loop. Make one for each loop, or use the "
                 "blocking class, which any thread may call."
             )
         self._value, self._loop, self._pid = self._make(), loop, os.getpid()
+        if old is not None:
+            self._succeed(self._value, old)
         return self._value
 
-    async def close(self) -> None:
+    async def close(self, must_not_wait: Callable[[C], bool] = lambda _: False) -> None:
+        """Return once it is closed, by whichever task, unless closing waits for the caller."""
         value = None if self._value is None else self.get()
         self._closed, self._value = True, None
         if value is not None:
-            await value.close()
+            self.closed, self._closing = value, asyncio.create_task(value.close())
+        if self.closed is None or self._closing is None or must_not_wait(self.closed):
+            return
+        if value is not None:
+            await asyncio.shield(self._closing)
+        elif self._closing.get_loop() is asyncio.get_running_loop():
+            await asyncio.wait([self._closing])

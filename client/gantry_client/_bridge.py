@@ -62,25 +62,37 @@ class _Background:
         self.selector = selectors.DefaultSelector()
         self.loop = _Loop(self.selector)
         self.open: set[Closable] = set()
-        self.closing: set[asyncio.Task[None]] = set()
+        self.closing: dict[Closable, asyncio.Task[None]] = {}
         self.thread = threading.Thread(target=self.loop.run_forever, name="gantry", daemon=True)
         self.thread.start()
 
     def discard(self, value: Closable) -> None:
-        """Close, without waiting, something that its owner forgot. Runs on any thread."""
+        """Close something without waiting, and log a failure. Runs on any thread."""
         if self is _background:
-            self.loop.call_soon_threadsafe(self._start_closing, value)
+            self.loop.call_soon_threadsafe(self._start_closing, value, _close_and_log)
 
-    def _start_closing(self, value: Closable) -> None:
-        if value in self.open:
-            self.open.discard(value)
-            self.closing.add(task := self.loop.create_task(_close_and_log(value)))
-            task.add_done_callback(self.closing.discard)
+    def _start_closing(
+        self, value: Closable, close: Callable[[Closable], Coroutine[Any, Any, None]]
+    ) -> asyncio.Task[None] | None:
+        if value not in self.open:
+            return None
+        task = self.closing[value] = self.loop.create_task(close(value))
+        self.open.discard(value)
+        task.add_done_callback(lambda _: self.closing.pop(value))
+        return task
+
+    async def close(self, value: Closable) -> None:
+        """Close something, or wait for whoever has begun to."""
+        if (task := self._start_closing(value, lambda each: each.close())) is not None:
+            await task
+        elif value in self.closing:
+            await asyncio.wait([self.closing[value]])
 
     async def close_all(self) -> None:
         for value in list(self.open):
-            self._start_closing(value)
-        if self.closing and (await asyncio.wait(self.closing, timeout=EXIT_GRACE_SECONDS))[1]:
+            self._start_closing(value, _close_and_log)
+        tasks = self.closing.values()
+        if tasks and (await asyncio.wait(tasks, timeout=EXIT_GRACE_SECONDS))[1]:
             log.error(
                 "Exiting although a client has not finished closing: messages may be unsent or "
                 "offsets unsaved. Call close() before the program ends."
@@ -141,16 +153,30 @@ def run(work: Coroutine[Any, Any, T]) -> T:
     except ClientError:
         work.close()
         raise
-    outcome = asyncio.run_coroutine_threadsafe(work, loop())
+    # Not a concurrent future: the loop needs its lock, which a signal may catch us holding.
+    done = threading.Lock()
+    done.acquire()
+    background = loop()
+    begun: list[asyncio.Task[T]] = []
+
+    def begin() -> None:
+        begun.append(background.create_task(work))
+        begun[0].add_done_callback(lambda _: done.release())
+
     try:
-        while not outcome.done():
-            # In steps, because Windows does not interrupt a wait on a lock.
-            with contextlib.suppress(TimeoutError):
-                outcome.exception(1)
+        background.call_soon_threadsafe(begin)
+        # In steps, because Windows does not interrupt a wait on a lock.
+        while not done.acquire(timeout=1):
+            pass
     except BaseException:
-        outcome.cancel()
+        background.call_soon_threadsafe(lambda: begun and begun[0].cancel())
         raise
-    return outcome.result()
+    return begun.pop().result()
+
+
+def is_held_here(lock: "threading.RLock") -> bool:
+    """Whether a signal handler has interrupted this thread inside the lock."""
+    return bool(lock._is_owned())  # type: ignore[attr-defined]
 
 
 class PerProcess(Generic[C]):
@@ -165,6 +191,8 @@ class PerProcess(Generic[C]):
         self._closed = False
         #: The object if it exists, for paths that cannot afford a call.
         self.current: C | None = None
+        #: The object, once closing has begun.
+        self.closed: C | None = None
 
     def get(self) -> C:
         if (value := self.current) is not None:
@@ -180,14 +208,19 @@ class PerProcess(Generic[C]):
                 weakref.finalize(self, background.discard, self.current).atexit = False
             return self.current
 
-    def close(self) -> None:
+    def close(self, must_not_wait: Callable[[C], bool] = lambda _: False) -> None:
+        """Return once it is closed, by whichever thread, unless closing waits for the caller."""
         refuse_on_loop()
         with _lock:
             self._closed = True
-            value, self.current = self.current, None
-        if value is not None and value in _started().open:
-            _started().open.discard(value)
-            run(value.close())
+            if self.current is not None:
+                self.closed, self.current = self.current, None
+        if (value := self.closed) is None:
+            return
+        if must_not_wait(value):
+            _started().discard(value)
+        else:
+            run(_started().close(value))
 
 
 def _at_exit() -> None:
@@ -202,7 +235,7 @@ def _after_fork_in_child() -> None:
     _lock = threading.RLock()
     parent, _background = _background, None
     for holder in _holders:
-        holder.current = None
+        holder.current = holder.closed = None
     if parent is not None:
         _inherited.append(parent)
         # A copy left open here would keep the parent in its group after its death.

@@ -93,13 +93,17 @@ class Consumer:
 
     def start(self) -> None:
         """Join the group and fix the starting points. Entering, or the first read, does this."""
-        self._started()
+        _bridge.run(self._core.get().start())
 
-    def _started(self) -> ConsumerCore:
+    def _reading(self) -> ConsumerCore:
         core = self._core.get()
-        if not core.is_started:
-            _bridge.run(core.start())
+        if not core.is_reading:
+            _bridge.run(core.start_reading())
         return core
+
+    def _until_closed(self) -> ConsumerCore:
+        """For the calls that a handler may still make while `close` waits for it."""
+        return self._core.closed or self._core.get()
 
     # Reading
 
@@ -107,7 +111,7 @@ class Consumer:
         """Return messages as soon as there are any, or none after `timeout` seconds."""
         deadline = time.monotonic() + _checks.seconds("timeout", timeout, allow_zero=True)
         _checks.at_least("max_messages", max_messages, 1)
-        inbox = self._started().inbox
+        inbox = self._reading().inbox
         while not (messages := inbox.take(max_messages)):
             if inbox.stopping or (remaining := deadline - time.monotonic()) <= 0:
                 break
@@ -116,7 +120,7 @@ class Consumer:
 
     def __iter__(self) -> Iterator[Message]:
         """Yield messages until `stop` or `close`. Each still needs `ack` or `retry`."""
-        inbox = self._started().inbox
+        inbox = self._reading().inbox
         while not inbox.stopping:
             if messages := inbox.take(1):
                 yield messages[0]
@@ -129,15 +133,15 @@ class Consumer:
 
     def retry(self, message: Message) -> None:
         """Have the message delivered again later, or dead-lettered after `max_retries`."""
-        _bridge.run(self._core.get().retries.hand_back([message]))
+        _bridge.run(self._until_closed().hand_back(message))
 
     def dead_letter(self, message: Message) -> None:
         """Move the message to the topic `%DLQ%<group>` without further retries."""
-        _bridge.run(self._core.get().retries.hand_back([message], give_up=True))
+        _bridge.run(self._until_closed().hand_back(message, give_up=True))
 
     def commit(self) -> None:
         """Save the offsets now: in each queue, that of the first unacknowledged message."""
-        _bridge.run(self._core.get().commit())
+        _bridge.run(self._until_closed().commit())
 
     # Handlers
 
@@ -146,23 +150,26 @@ class Consumer:
 
         A message is acknowledged when the handler returns, and retried if it raises.
         """
+        _checks.function("handler", handler)
         self.run_batches(lambda messages: handler(messages[0]), size=1, concurrency=concurrency)
 
     def run_batches(
         self, handler: Callable[[list[Message]], object], *, size: int = 32, concurrency: int = 1
     ) -> None:
         """Like `run`, with up to `size` messages in each call. It never waits to fill a batch."""
+        _checks.function("handler", handler)
         _checks.at_least("size", size, 1)
         _checks.at_least("concurrency", concurrency, 1)
-        core = self._started()
+        core = self._reading()
         failures: list[BaseException] = []
 
         def work() -> None:
             try:
-                _serve(core, handler, size)
+                with core.serving():
+                    _serve(core, handler, size, failures)
             except BaseException as error:
                 failures.append(error)
-                core.inbox.stop()
+                core.inbox.wake()
 
         helpers = [
             threading.Thread(target=work, name="gantry-handler", daemon=True)
@@ -172,6 +179,8 @@ class Consumer:
             thread.start()
         work()
         _bridge.run(core.let_handlers_finish())
+        if self._core.closed is not None:
+            self.close()
         if failures:
             raise failures[0]
 
@@ -192,14 +201,14 @@ class Consumer:
 
     def assign(self, queues: Iterable[Queue], expression: str | Sql = "*") -> None:
         """Read exactly these queues. A group then only keeps the offsets; it is not joined."""
-        _bridge.run(self._core.get().assign(list(queues), expression))
+        _bridge.run(self._core.get().assign(list(_checks.several("assign", queues)), expression))
 
     def seek(self, queue: Queue, to: int | Start) -> None:
         """Go on from another place. Messages already handed out no longer hold the offset back."""
         _bridge.run(self._core.get().seek(queue, to))
 
     def pause(self, *queues: Queue) -> None:
-        """Hand out nothing from these queues, or from any that is read now."""
+        """Hand out nothing from these queues, or from any queue, until `resume`."""
         _bridge.run(self._core.get().pause(queues))
 
     def resume(self, *queues: Queue) -> None:
@@ -210,12 +219,22 @@ class Consumer:
         return _bridge.run(self._core.get().lag())
 
     def close(self) -> None:
-        """Let running handlers finish, save the offsets, and leave the group."""
-        self._core.close()
+        """Let running handlers finish, save the offsets, and leave the group.
+
+        Called by a handler it returns at once, and `run` returns when that is done.
+        """
+        if (core := self._core.current) is not None:
+            core.inbox.stop()
+        self._core.close(ConsumerCore.waits_for_caller)
 
 
-def _serve(core: ConsumerCore, handler: Callable[[list[Message]], object], size: int) -> None:
-    while not core.inbox.stopping:
+def _serve(
+    core: ConsumerCore,
+    handler: Callable[[list[Message]], object],
+    size: int,
+    failures: list[BaseException],
+) -> None:
+    while not core.inbox.stopping and not failures:
         if (job := core.next_job(size)) is None:
             _bridge.run(core.inbox.wait(WAIT_STEP_SECONDS))
             continue

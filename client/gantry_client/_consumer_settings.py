@@ -37,9 +37,8 @@ class ConsumerSettings:
 
     def __post_init__(self) -> None:
         if self.group is not None:
-            _checks.group_name(self.group)
-        for topic, expression in self.topics.items():
-            _checks.topic_name(topic)
+            object.__setattr__(self, "group", _checks.group_name(self.group))
+        for expression in self.topics.values():
             _checks.wanted_tags(expression)
         check_start("start", self.start)
         _checks.at_least("max_retries", self.max_retries, 0)
@@ -47,6 +46,8 @@ class ConsumerSettings:
         _checks.at_least("prefetch_messages", self.prefetch_messages, 1)
         _checks.at_least("prefetch_bytes", self.prefetch_bytes, 1)
         _checks.seconds("timeout", self.timeout)
+        if not isinstance(self.offset_file, str | os.PathLike | None):
+            raise InvalidArgument(f"offset_file is a path, not {quoted(self.offset_file)}.")
         if self.offset_file is not None and self.uses_group_offsets:
             raise InvalidArgument(
                 "A group keeps its offsets on the brokers. offset_file is for a consumer that "
@@ -64,10 +65,13 @@ class ConsumerSettings:
 
 def filters_of(topics: Topics | None) -> dict[str, str | Sql]:
     if isinstance(topics, Mapping):
-        return dict(topics)
-    return dict.fromkeys([topics] if isinstance(topics, str) else topics or (), "*")
+        return {_checks.topic_name(topic): expression for topic, expression in topics.items()}
+    names = [topics] if isinstance(topics, str) else _checks.several("topics", topics or ())
+    return dict.fromkeys(map(_checks.topic_name, names), "*")
 
 
 def check_start(name: str, start: object) -> None:
-    if not isinstance(start, datetime) and start not in ("earliest", "latest"):
+    if isinstance(start, datetime):
+        _checks.epoch_seconds(name, start)
+    elif start not in ("earliest", "latest"):
         raise InvalidArgument(f'{name} is "earliest", "latest" or a datetime, not {quoted(start)}.')

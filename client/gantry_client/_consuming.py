@@ -1,22 +1,24 @@
 """The consumer that both public classes drive."""
 
 import asyncio
+import contextlib
+import contextvars
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gantry_client import _checks
 from gantry_client._consumer_settings import ConsumerSettings, check_start
-from gantry_client._inbox import Inbox, Track
+from gantry_client._inbox import Inbox, Track, origin_of
 from gantry_client._message import Message, acknowledge
 from gantry_client._offsets import FileOffsets, GroupOffsets, Offsets
-from gantry_client._presence import cancel_and_wait
 from gantry_client._reader import Reader, locate
 from gantry_client._readers import Readers
 from gantry_client._reports import admin_handlers
-from gantry_client._retries import Retries, track_of
+from gantry_client._retries import Retries
 from gantry_client._subscription import Subscription
+from gantry_client._tasks import cancel_and_wait
 from gantry_client._values import Queue, Sql, Start
 from gantry_client.errors import ClientClosed, InvalidArgument
 from gantry_client.lowlevel import READER_GROUP, Client
@@ -26,16 +28,21 @@ log = logging.getLogger("gantry_client")
 DEFAULT_POLL_MESSAGES = 1000
 #: How long iteration and handlers wait in one go.
 WAIT_STEP_SECONDS = 5
+_MAX_OFFSET = 2**63 - 1
+
+# The consumer whose handlers this thread or task runs.
+_serving: contextvars.ContextVar[object] = contextvars.ContextVar("serving", default=None)
 
 
 class Job:
     """Messages that one call of a handler gets."""
 
-    __slots__ = ("claimed", "messages")
+    __slots__ = ("claimed", "is_done", "messages")
 
     def __init__(self, messages: list[Message], claimed: Track | None) -> None:
         self.messages = messages
         self.claimed = claimed
+        self.is_done = False
 
 
 class ConsumerCore:
@@ -51,10 +58,13 @@ class ConsumerCore:
             offsets = FileOffsets(Path(settings.offset_file))
         self._readers = readers = Readers(client, inbox, offsets, group, settings.ordered)
         self._subscription = subscription = Subscription(client, settings, readers)
-        self.retries = Retries(client, settings, inbox, readers, subscription.expect_retries_on)
+        self._retries = Retries(client, settings, inbox, readers, subscription.expect_retries_on)
         client.service.handlers |= admin_handlers(settings, subscription, readers)
         self.is_started = False
+        #: Whether it is started, and has been told what to read.
+        self.is_reading = False
         self.is_closed = False
+        self._has_left = False
         self._jobs: set[Job] = set()
         self._starting = asyncio.Lock()
         self._tasks: list[asyncio.Task[None]] = []
@@ -70,16 +80,26 @@ class ConsumerCore:
                 self._tasks.append(asyncio.create_task(self._subscription.follow()))
             self._tasks.append(asyncio.create_task(self._readers.keep_saving()))
             self.is_started = True
+            self.is_reading = bool(self._settings.topics)
+
+    async def start_reading(self) -> None:
+        await self.start()
+        if not self.is_reading:
+            raise InvalidArgument(
+                "This consumer has nothing to read. Give it `topics`, or call assign() first."
+            )
 
     async def close(self) -> None:
         self.is_closed = True
         self.inbox.stop()
         try:
             await self.let_handlers_finish()
+            self._has_left = True
             await cancel_and_wait(self._tasks)
             await self._readers.close()
             await self._subscription.leave()
         finally:
+            self._has_left = True
             await cancel_and_wait([*self._tasks, *self._readers.halt()])
             await self._client.close()
 
@@ -88,24 +108,53 @@ class ConsumerCore:
         while self._jobs and time.monotonic() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(0.02)
 
-    # Handlers; `next_job` and `end_job` run on any thread.
+    def waits_for_caller(self) -> bool:
+        """Whether closing needs the calling handler, or the code that it interrupted, to go on."""
+        return _serving.get() is self or self.inbox.is_held_here()
+
+    async def hand_back(self, message: Message, *, give_up: bool = False) -> None:
+        self._refuse_if_left()
+        await self._retries.hand_back([message], give_up=give_up)
+
+    def _refuse_if_left(self) -> None:
+        if self._has_left:
+            raise ClientClosed("This consumer has been closed. Make a new one.")
+
+    # Handlers; all but `failed` run on any thread.
+
+    @contextlib.contextmanager
+    def serving(self) -> Iterator[None]:
+        token = _serving.set(self)
+        try:
+            yield
+        finally:
+            _serving.reset(token)
 
     def next_job(self, size: int) -> Job | None:
         ordered = self._settings.ordered
         if not (messages := self.inbox.take(size, claim=ordered)):
             return None
-        self._jobs.add(job := Job(messages, track_of(messages[0]) if ordered else None))
+        self._jobs.add(job := Job(messages, origin_of(messages[0]).track if ordered else None))
         return job
 
     def succeeded(self, job: Job) -> None:
-        for message in job.messages:
-            acknowledge(message)
+        try:
+            for message in job.messages:
+                acknowledge(message)
+        except ClientClosed as error:
+            log.warning("A handler outlasted the consumer. %s", error)
+        job.is_done = True
 
     async def failed(self, job: Job, error: Exception) -> None:
         log.error("The handler failed for %r; it will be retried.", job.messages[0], exc_info=error)
-        await self.retries.hand_back(job.messages)
+        if not self._has_left:
+            with contextlib.suppress(ClientClosed):  # Unacknowledged, so they come again.
+                await self._retries.hand_back(job.messages)
 
     def end_job(self, job: Job) -> None:
+        if not job.is_done:
+            # If it was cut short, the next run must not go on past its messages.
+            self.inbox.give_back(job.messages)
         self._jobs.discard(job)
         if job.claimed is not None:
             self.inbox.release(job.claimed)
@@ -125,7 +174,7 @@ class ConsumerCore:
                 "This consumer gets its queues from `topics`. Leave that out to assign by hand."
             )
         _checks.wanted_tags(expression)
-        wanted = {Queue(*queue) for queue in queues}
+        wanted = set(map(_checks.queue, _checks.several("assign", queues)))
         for topic in {queue.topic for queue in wanted}:
             known = await self.queues(topic)
             if unknown := {queue for queue in wanted if queue.topic == topic} - set(known):
@@ -134,14 +183,17 @@ class ConsumerCore:
         readers = self._readers
         for reader in readers.current():
             if reader.track.queue not in wanted or reader.track.expression != expression:
-                await readers.let_go(reader, 0)
+                await asyncio.shield(readers.let_go(reader, 0))
         for queue in wanted - readers.by_queue.keys():
             readers.open(queue, expression, self._settings.start)
+        self.is_reading = True
         await readers.settle_in()
 
     async def seek(self, queue: Queue, place: int | Start) -> None:
+        queue = _checks.queue(queue)
         if isinstance(place, int):
-            _checks.at_least("An offset", place, 0)
+            if _checks.at_least("An offset", place, 0) > _MAX_OFFSET:
+                raise InvalidArgument(f'An offset is {_MAX_OFFSET} at most; the end is "latest".')
         else:
             check_start("A place that is no offset", place)
         await self.start()
@@ -151,10 +203,10 @@ class ConsumerCore:
 
     async def pause(self, queues: tuple[Queue, ...]) -> None:
         await self.start()
-        self._readers.set_paused(queues or self._readers.by_queue, True)
+        self._readers.set_paused(list(map(_checks.queue, queues)), True)
 
     async def resume(self, queues: tuple[Queue, ...]) -> None:
-        self._readers.set_paused(queues or self._readers.paused, False)
+        self._readers.set_paused(list(map(_checks.queue, queues)), False)
 
     async def lag(self) -> dict[Queue, int]:
         await self.start()
@@ -168,6 +220,7 @@ class ConsumerCore:
         }
 
     async def commit(self) -> None:
+        self._refuse_if_left()
         await self._readers.save_all()
 
     def _subscribed(self) -> list[Reader]:

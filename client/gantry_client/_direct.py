@@ -16,6 +16,8 @@ from gantry_transport import ConnectionLost, RequestTimeout, Unreachable
 MAX_BUSY_LINES = 8
 # Well below the time after which brokers and firewalls drop idle connections.
 MAX_IDLE_SECONDS = 20
+# A broker cannot restart within this time, so a line that is kept busy needs no check.
+_TRUSTED_SECONDS = 0.05
 _CONNECT_SECONDS = 3
 _READ_BYTES = 4096
 
@@ -36,7 +38,7 @@ class DirectLines:
                 return None
             self._busy += 1
             idle = self._idle.setdefault(address, [])
-            if idle and now - idle[-1][1] > MAX_IDLE_SECONDS:
+            if idle and _is_stale(*idle[-1], now):
                 _close_all(idle)
             line = idle.pop()[0] if idle else None
         response = None
@@ -63,6 +65,18 @@ class DirectLines:
             self._closed = True
             for idle in self._idle.values():
                 _close_all(idle)
+
+
+def _is_stale(line: socket.socket, used_at: float, now: float) -> bool:
+    """Once a send is written to a line that the broker has closed, its fate is unknown."""
+    if not _TRUSTED_SECONDS < now - used_at <= MAX_IDLE_SECONDS:
+        return now - used_at > MAX_IDLE_SECONDS
+    line.setblocking(False)
+    try:
+        line.recv(1)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    return True
 
 
 def _close_all(lines: list[tuple[socket.socket, float]]) -> None:

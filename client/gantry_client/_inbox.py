@@ -13,7 +13,9 @@ import contextlib
 import math
 import threading
 import time
+from typing import NamedTuple
 
+from gantry_client._bridge import is_held_here
 from gantry_client._checks import wanted_tags
 from gantry_client._message import Message, Tally, track
 from gantry_client._values import Queue, Sql
@@ -62,12 +64,26 @@ class Track:
         return not (self.paused or self.leaving or self.claimed) and now < self.lease_until
 
 
+class Origin(NamedTuple):
+    """Where the messages of one pull came from."""
+
+    inbox: "Inbox"
+    track: Track
+    resets: int
+
+
+def origin_of(message: Message) -> Origin:
+    assert message._tally is not None
+    origin: Origin = message._tally.owner
+    return origin
+
+
 class Inbox:
     def __init__(self, loop: asyncio.AbstractEventLoop, max_messages: int, max_bytes: int) -> None:
         self._loop = loop
         self._limits = max_messages, max_bytes
         self._share = self._limits
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._ready: collections.deque[Track] = collections.deque()
         self._changed = asyncio.Event()
         #: Raised by the next `take`.
@@ -85,32 +101,57 @@ class Inbox:
             if (error := self.error) is not None:
                 self.error = None
                 raise error.with_traceback(None)
+            # A queue stays listed while it is served, so a KeyboardInterrupt cannot stall it.
             while self._ready and len(taken) < limit:
-                source = self._ready.popleft()
-                source.listed = False
+                source = self._ready[0]
                 if source.buffered and source.is_open(now):
                     self._take_from(source, taken, limit)
-                    if claim:
-                        source.claimed = True
+                    if source.buffered and not claim:
+                        self._ready.rotate(-1)
                         break
-                    self._list(source)
+                self._wake_reader(source)
+                source.listed = False
+                self._ready.popleft()
+                if claim and taken:
+                    source.claimed = True
+                    break
         return taken
 
     def _take_from(self, source: Track, taken: list[Message], limit: int) -> None:
         while source.buffered and (count := limit - len(taken)):
             run, average_bytes = source.buffered[0]
-            if count >= len(run):
-                count = len(run)
+            is_whole = count >= (size := len(run))
+            count = size if is_whole else count
+            source.buffered_messages -= count
+            source.buffered_bytes -= count * average_bytes
+            if is_whole:
                 taken += run
                 source.buffered.popleft()
             else:
                 taken += run[:count]
                 del run[:count]
-            source.buffered_messages -= count
-            source.buffered_bytes -= count * average_bytes
+        if source.room is not None:
+            self._wake_reader(source)
+
+    def _wake_reader(self, source: Track) -> None:
         if source.room is not None and self._has_room(source):
             self._loop.call_soon_threadsafe(source.room.set)
             source.room = None
+
+    def give_back(self, messages: list[Message]) -> None:
+        """Make those that are unacknowledged the next to be handed out again."""
+        with self._lock:
+            for message in reversed(messages):
+                if message._is_pending:
+                    _, source, resets = origin_of(message)
+                    if source.resets == resets:
+                        source.buffered.appendleft(([message], size := len(message.raw_body)))
+                        source.buffered_messages += 1
+                        source.buffered_bytes += size
+                        self._list(source)
+
+    def is_held_here(self) -> bool:
+        return is_held_here(self._lock)
 
     def release(self, source: Track) -> None:
         """End a claim. Nobody is woken, since the caller goes on to take more."""
@@ -121,6 +162,9 @@ class Inbox:
     def stop(self) -> None:
         """Takes no lock, so that a signal handler may call it."""
         self.stopping = True
+        self.wake()
+
+    def wake(self) -> None:
         with contextlib.suppress(RuntimeError):  # The loop has closed, and nobody waits.
             self._loop.call_soon_threadsafe(self._changed.set)
 
@@ -160,7 +204,7 @@ class Inbox:
     def put(self, source: Track, messages: list[Message], size: int, next_offset: int) -> None:
         source.next_offset = next_offset
         if messages:
-            source.tallies[track(messages, source)] = None
+            source.tallies[track(messages, Origin(self, source, source.resets))] = None
             average_bytes = size // len(messages)
             with self._lock:
                 source.buffered.append((messages, average_bytes))

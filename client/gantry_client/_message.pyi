@@ -6,6 +6,9 @@ from gantry_client._values import Queue
 class Tally:
     """Which messages of one pull are not yet acknowledged."""
 
+    #: Set when no acknowledgement can be saved any more; `acknowledge` then raises.
+    is_closed: bool
+
     @property
     def pending(self) -> int: ...
     @property

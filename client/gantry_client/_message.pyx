@@ -18,7 +18,7 @@ from gantry_protocol._records cimport RecordView, is_intact, properties_dict, vi
 from gantry_client._compression import decompress
 from gantry_client._properties import SYSTEM_PROPERTIES
 from gantry_client._values import Queue
-from gantry_client.errors import CorruptMessage, InvalidArgument
+from gantry_client.errors import ClientClosed, CorruptMessage, InvalidArgument
 from gantry_protocol.addresses import join_address, offset_message_id, unpack_host
 from gantry_protocol.names import RETRY_PREFIX
 
@@ -37,6 +37,7 @@ cdef class Tally:
     cdef Py_ssize_t size, first
     cdef readonly Py_ssize_t pending
     cdef readonly object owner
+    cdef public bint is_closed
 
     def __dealloc__(self):
         PyMem_Free(self.offsets)
@@ -273,5 +274,10 @@ def acknowledge(Message message not None):
             "that the consumer returned, not a copy."
         )
     if tally.offsets[message.index] >= 0:
+        if tally.is_closed:
+            raise ClientClosed(
+                f"The consumer was closed before {message!r} was acknowledged, so it will come "
+                "again. To end a loop over messages, call stop(), and close after it."
+            )
         tally.offsets[message.index] = -1
         tally.pending -= 1

@@ -10,13 +10,15 @@ something stored, whichever is later.
 
 import asyncio
 import collections
+import contextlib
 import copy
+import functools
 import logging
 import threading
 import time
 from collections.abc import Sequence
 
-from gantry_client import _batches, _checks
+from gantry_client import _batches, _bridge, _checks
 from gantry_client._batches import Batch, Buffer
 from gantry_client._futures import Outcome, SendFuture
 from gantry_client._outgoing import Outgoing
@@ -64,9 +66,9 @@ class Outbox:
         self._capacity = buffer_bytes
         batch_bytes = min(MAX_BATCH_BYTES, sender.max_message_bytes, buffer_bytes // 4)
         self.buffer = Buffer(SendFuture, buffer_bytes, batch_bytes, sender.plain_bytes)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._lanes: dict[tuple[str, bool], _Lane] = {}
-        self._unsettled: set[Outcome] = set()
+        self._unsettled: dict[Batch, _Lane] = {}
         self._closed = False
         self._room = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -90,17 +92,22 @@ class Outbox:
                 lane = self._lanes[topic, keyed] = _Lane(_checks.topic_name(topic), keyed)
             batch = Batch(Outcome(self._loop), time.monotonic())
             future = self.buffer.begin(batch, message)
-            self._unsettled.add(batch.outcome)
-            lane.waiting.append(batch)
-            self.buffer.open[keyed][topic] = batch
-            if self._may_start(lane):
+            # In this order, a KeyboardInterrupt between two steps leaves no batch stranded.
+            if self._may_start(lane, len(lane.waiting) + 1):
                 self._loop.call_soon_threadsafe(self._start_batches, lane)
+            self.buffer.open[keyed].pop(topic, None)
+            lane.waiting.append(batch)
+            self._unsettled[batch] = lane
+            self.buffer.open[keyed][topic] = batch
             return future
 
-    def _may_start(self, lane: _Lane) -> bool:
-        if not lane.waiting or not lane.in_flight:
-            return bool(lane.waiting)
-        return not lane.keyed and len(lane.waiting) > 1 and lane.in_flight < MAX_BATCHES_IN_FLIGHT
+    def is_held_here(self) -> bool:
+        return _bridge.is_held_here(self._lock)
+
+    def _may_start(self, lane: _Lane, waiting: int) -> bool:
+        if not waiting or not lane.in_flight:
+            return bool(waiting)
+        return not lane.keyed and waiting > 1 and lane.in_flight < MAX_BATCHES_IN_FLIGHT
 
     # On the loop
 
@@ -119,7 +126,7 @@ class Outbox:
     async def flush(self) -> None:
         """Wait for all that is queued now; raise for failures that nobody has seen."""
         with self._lock:
-            outcomes = list(self._unsettled)
+            outcomes = [batch.outcome for batch in self._unsettled]
         for outcome in outcomes:
             await outcome.wait()
         while self._failed:
@@ -138,6 +145,13 @@ class Outbox:
                 batches.clear()
         await self.flush()
 
+    def inherit_failures(self, previous: "Outbox") -> None:
+        """Have `flush` raise what went wrong, or was still queued, on a loop that has closed."""
+        for batch, lane in list(previous._unsettled.items()):
+            previous._finish(lane, batch, _loop_ended())
+        self._failed = previous._failed
+        self._forgotten, self._forgotten_error = previous._forgotten, previous._forgotten_error
+
     def _forget_failure(self) -> None:
         outcome = self._failed.popleft()
         if unseen := outcome.unseen.copy():
@@ -147,24 +161,33 @@ class Outbox:
     def _start_batches(self, lane: _Lane) -> None:
         while True:
             with self._lock:
-                if not self._may_start(lane):
+                if not self._may_start(lane, len(lane.waiting)):
                     return
                 batch = lane.waiting.popleft()
                 lane.in_flight += 1
                 if not lane.waiting:
                     self.buffer.open[lane.keyed].pop(lane.topic, None)
             self._tasks.add(task := self._loop.create_task(self._deliver(lane, batch)))
-            task.add_done_callback(self._tasks.discard)
+            task.add_done_callback(functools.partial(self._task_ended, lane, batch))
+
+    def _task_ended(self, lane: _Lane, batch: Batch, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if task.cancelled():  # As asyncio.run does to what is left, begun or not.
+            with self._lock:
+                self.buffer.open[lane.keyed].pop(lane.topic, None)
+                batches = [batch, *lane.waiting]
+                lane.in_flight += len(lane.waiting)
+                lane.waiting.clear()
+            for each in batches:
+                self._finish(lane, each, _loop_ended())
 
     async def _deliver(self, lane: _Lane, batch: Batch) -> None:
-        outcome = batch.outcome
-        everything = range(len(batch.messages))
-        error: ClientError = ClientClosed("The producer's loop ended before the send did.")
+        error = None
         try:
             if lane.keyed:
                 await self._deliver_in_order(lane, batch)
             else:
-                runs = lane.runs(batch, everything)
+                runs = lane.runs(batch, range(len(batch.messages)))
                 await self._send_runs(lane, batch, runs, None, MAX_REQUESTS_PER_BATCH)
         except ClientError as failure:
             error = failure.with_traceback(None)
@@ -172,19 +195,20 @@ class Outbox:
         except Exception as failure:
             log.exception("A send failed unexpectedly.")
             error = ClientError(f"The send met an internal error ({failure!r}). Please report it.")
-        finally:
-            if sum(len(indices) for indices, _ in outcome.parts) < len(everything):
-                done = {index for indices, _ in outcome.parts for index in indices}
-                outcome.record([index for index in everything if index not in done], error)
-            self._finish(lane, batch)
+        self._finish(lane, batch, error)
         self._start_batches(lane)
 
-    def _finish(self, lane: _Lane, batch: Batch) -> None:
+    def _finish(self, lane: _Lane, batch: Batch, error: ClientError | None) -> None:
+        """Settle a batch; `error` is the fate of the messages that have none yet."""
         outcome = batch.outcome
+        if error is not None:
+            done = {index for indices, _ in outcome.parts for index in indices}
+            if left := [index for index in range(len(batch.messages)) if index not in done]:
+                outcome.record(left, error)
         with self._lock:
             lane.in_flight -= 1
             self.buffer.free(batch)
-            self._unsettled.discard(outcome)
+            self._unsettled.pop(batch, None)
         if outcome.unseen:
             count, error = len(outcome.unseen), outcome.error(min(outcome.unseen))
             log.warning("%d queued messages for topic %s failed. %s", count, lane.topic, error)
@@ -192,7 +216,8 @@ class Outbox:
             if len(self._failed) > MAX_REMEMBERED_FAILURES:
                 self._forget_failure()
         outcome.settle()
-        self._room.set()
+        with contextlib.suppress(RuntimeError):  # Its waiters' loop has closed.
+            self._room.set()
 
     async def _deliver_in_order(self, lane: _Lane, batch: Batch) -> None:
         self._deadline(lane, batch)
@@ -247,3 +272,9 @@ class Outbox:
         if time.monotonic() >= deadline:
             raise lane.last_error
         return deadline
+
+
+def _loop_ended() -> ClientClosed:
+    return ClientClosed(
+        "The event loop ended before the send was confirmed. Await flush() or close() first."
+    )

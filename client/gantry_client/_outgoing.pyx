@@ -94,9 +94,17 @@ cdef int _put_pair(Pairs* pairs, name, value, what) except -1:
     return 0
 
 
+cdef object _listed(keys):
+    if isinstance(keys, (bytes, bytearray)) or not hasattr(keys, "__iter__"):
+        raise InvalidArgument(f"keys is a string or a list of strings, not {quoted(keys)}.")
+    return keys
+
+
 cdef int _put_keys(Pairs* pairs, keys) except -1:
     cdef bint first = True
-    for key in (keys,) if isinstance(keys, str) else keys:
+    if type(keys) is not list:
+        keys = [keys] if isinstance(keys, str) else keys if type(keys) is tuple else _listed(keys)
+    for key in keys:
         if first:
             _put(pairs, "KEYS", "", 1)
             first = False
@@ -144,6 +152,8 @@ cdef class Outgoing:
         if keys is not None:
             _put_keys(&pairs, keys)
         if properties is not None:
+            if type(properties) is not dict and not hasattr(properties, "items"):
+                raise InvalidArgument(f"properties is a dict of strings, not {quoted(properties)}.")
             for name, value in properties.items():
                 if name in <frozenset>SYSTEM_PROPERTIES or name == "":
                     raise InvalidArgument(f"The property name {name!r} is reserved. Use another.")

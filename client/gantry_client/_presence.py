@@ -1,4 +1,4 @@
-"""Heartbeats, by which brokers know a client and can call it, and the pace of periodic work."""
+"""Heartbeats, by which brokers know a client and can call it."""
 
 import asyncio
 import contextlib
@@ -17,29 +17,6 @@ HEARTBEAT_SECONDS = 20
 # A broker that is slower than this must not hold up the others' work.
 _PATIENCE_SECONDS = 3
 _FAREWELL_SECONDS = 1
-_LEAST_WAIT_SECONDS = 0.02
-
-
-class Pacer:
-    """Waits that are short after a change, when more is likely to follow, and then lengthen."""
-
-    def __init__(self, shortest: float = 0.1, longest: float = 10) -> None:
-        self._shortest = self._next = shortest
-        self._longest = longest
-        self._hurried = asyncio.Event()
-
-    def hurry(self) -> None:
-        self._next = self._shortest
-        self._hurried.set()
-
-    async def wait(self, at_most: float = math.inf) -> None:
-        delay, self._next = min(self._next, at_most), min(2 * self._next, self._longest)
-        # However often it is hurried, a peer that keeps hanging up is not hammered.
-        await asyncio.sleep(_LEAST_WAIT_SECONDS)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(delay):
-                await self._hurried.wait()
-        self._hurried.clear()
 
 
 class Presence:
@@ -51,12 +28,14 @@ class Presence:
         self._heartbeat = fastjson.dumps({"clientID": client.client_id, **sets})
         self._heard: dict[str, tuple[Connection | None, float]] = {}
 
-    async def announce(self, addresses: Iterable[str]) -> dict[str, ClientError]:
+    async def announce(
+        self, addresses: Iterable[str], within: float = math.inf
+    ) -> dict[str, ClientError]:
         """Send the heartbeats that are due, and return the failures by address."""
         failures: dict[str, ClientError] = {}
 
         async def beat(address: str) -> None:
-            timeout = self._client.timeout
+            timeout = min(self._client.timeout, within)
             if address in self._heard:
                 timeout = min(timeout, _PATIENCE_SECONDS)
             self._heard[address] = None, 0
@@ -87,10 +66,3 @@ class Presence:
         connection, when = self._heard.get(address, (None, 0))
         is_known = connection is not None and connection.is_open
         return not is_known or time.monotonic() - when > HEARTBEAT_SECONDS
-
-
-async def cancel_and_wait(tasks: Iterable[asyncio.Task[Any]]) -> None:
-    tasks = list(tasks)
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)

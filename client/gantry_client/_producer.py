@@ -166,8 +166,9 @@ class Producer:
 
     def close(self) -> None:
         """Flush, and disconnect."""
-        self._core.close()
+        self._core.close(lambda core: core.outbox.is_held_here())
 
 
 def _off_the_loop(check: Callable[[Message], bool | None]) -> Check:
+    _checks.function("check_transaction", check)
     return lambda message: _bridge.in_thread(functools.partial(check, message))

@@ -9,9 +9,10 @@ from gantry_client import _checks
 from gantry_client._message import Message
 from gantry_client._outbox import Outbox
 from gantry_client._outgoing import Outgoing
-from gantry_client._presence import Pacer, Presence, cancel_and_wait
+from gantry_client._presence import Presence
 from gantry_client._requests import Requests
 from gantry_client._sender import Sender, SendSettings
+from gantry_client._tasks import Pacer, cancel_and_wait
 from gantry_client._transactions import Check, Half, Transactions
 from gantry_client._values import Body, Receipt
 from gantry_client.errors import ClientError, InvalidArgument
@@ -35,6 +36,8 @@ class ProducerSettings:
     def __post_init__(self) -> None:
         _checks.seconds("timeout", self.timeout)
         _checks.at_least("buffer_bytes", self.buffer_bytes, 1)
+        if self.check is not None:
+            _checks.function("check_transaction", self.check)
         if self.check is not None and self.sending.group == DEFAULT_PRODUCER_GROUP:
             raise InvalidArgument(
                 "check_transaction needs a group of its own: brokers ask any producer of the "
@@ -43,8 +46,7 @@ class ProducerSettings:
 
 
 def batch_of(messages: Iterable[Outgoing | Body]) -> list[Outgoing]:
-    if isinstance(messages, Body):
-        raise InvalidArgument("send_batch takes a list of bodies or Outgoing messages.")
+    messages = _checks.several("send_batch", messages)
     return [each if isinstance(each, Outgoing) else Outgoing(each) for each in messages]
 
 
@@ -91,11 +93,19 @@ class ProducerCore:
 
     async def request(self, topic: str, message: Outgoing, timeout: float | None) -> Message:
         limit = self._client.timeout if timeout is None else _checks.seconds("timeout", timeout)
-        await self._be_known()
-        route = await self.sender.route(topic)
-        masters = (route.brokers[name].master or "" for name in route.writable_brokers)
-        await self._presence.announce(each for each in masters if not self._client.is_avoided(each))
-        return await self.requests.ask(topic, message, limit)
+
+        async def be_reachable() -> None:
+            route = await self.sender.route(topic)
+            self._staying = self._staying or asyncio.create_task(self._stay_known())
+            masters = (route.brokers[name].master or "" for name in route.writable_brokers)
+            # A silent broker must leave time for the others, and is then avoided.
+            usable = (each for each in masters if not self._client.is_avoided(each))
+            await self._presence.announce(usable, within=limit / 2)
+
+        return await self.requests.ask(topic, message, limit, be_reachable)
+
+    def succeed(self, previous: "ProducerCore") -> None:
+        self.outbox.inherit_failures(previous.outbox)
 
     async def close(self) -> None:
         try:

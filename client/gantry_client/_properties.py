@@ -7,6 +7,9 @@ from gantry_client import _checks
 from gantry_client.errors import InvalidArgument
 from gantry_protocol.properties import CHECKSUM_PROPERTY
 
+# Above any date in epoch seconds, and below the present in epoch milliseconds.
+_MOST_SECONDS = 10**12
+
 SYSTEM_PROPERTIES = frozenset(
     f"""
     {CHECKSUM_PROPERTY} KEYS TAGS WAIT UNIQ_KEY CLUSTER MSG_REGION TRACE_ON MIN_OFFSET MAX_OFFSET
@@ -44,8 +47,22 @@ def timing_properties(
             else {}
         )
     if deliver_at is not None:
-        when = deliver_at.timestamp() if isinstance(deliver_at, datetime) else deliver_at
-        return {"TIMER_DELIVER_MS": str(int(_checks.seconds("deliver_at", when) * 1000))}
-    span = delay.total_seconds() if isinstance(delay, timedelta) else delay or 0
-    delay_ms = int(_checks.seconds("delay", span, allow_zero=True) * 1000)
+        when = deliver_at
+        if isinstance(when, datetime):
+            when = _checks.epoch_seconds("deliver_at", when)
+        return {
+            "TIMER_DELIVER_MS": str(
+                _milliseconds("deliver_at", _checks.seconds("deliver_at", when))
+            )
+        }
+    span = delay.total_seconds() if isinstance(delay, timedelta) else 0 if delay is None else delay
+    delay_ms = _milliseconds("delay", _checks.seconds("delay", span, allow_zero=True))
     return {"TIMER_DELAY_MS": str(delay_ms)} if delay_ms else {}
+
+
+def _milliseconds(name: str, seconds: float) -> int:
+    if seconds >= _MOST_SECONDS:
+        raise InvalidArgument(
+            f"{name} is thousands of years away. It counts seconds, not milliseconds."
+        )
+    return int(seconds * 1000)

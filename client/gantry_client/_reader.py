@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -69,6 +70,7 @@ class Reader:
         self._saved: int | None = None
         self._save_again = False
         self._saving = asyncio.Lock()
+        self._held: tuple[int | None, float] = None, 0
         self.task = asyncio.create_task(self._read(delay))
 
     def move_to(self, offset: int, delay: float = 0) -> None:
@@ -86,6 +88,22 @@ class Reader:
     def needs_saving(self) -> bool:
         is_new = self.track.safe_offset() not in (self._saved, None)
         return (is_new or self._save_again) and not self._saving.locked()
+
+    def warn_if_held_back(self, patience: float) -> None:
+        """A forgotten message does no harm until a restart repeats all that came after it."""
+        offset = self.track.safe_offset() if self.track.unacknowledged() > 0 else None
+        held, since = self._held
+        if offset != held:
+            self._held = offset, time.monotonic()
+        elif offset is not None and time.monotonic() - since >= patience:
+            self._held = offset, math.inf
+            log.warning(
+                "The message at %s/%d has been unacknowledged for %d s, and the saved offset "
+                "cannot pass it. Call ack, retry or dead_letter for every message.",
+                self.track.queue,
+                offset,
+                patience,
+            )
 
     async def save(self, *, again: bool = False) -> None:
         async with self._saving:

@@ -3,13 +3,13 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from gantry_client._inbox import Inbox, Track
 from gantry_client._offsets import Offsets
-from gantry_client._presence import cancel_and_wait
 from gantry_client._reader import Reader, Surroundings
+from gantry_client._tasks import cancel_and_wait
 from gantry_client._values import Queue, Sql, Start
 from gantry_client.errors import ClientError, InvalidArgument, RequestRefused
 from gantry_client.lowlevel import Client
@@ -19,6 +19,7 @@ log = logging.getLogger("gantry_client")
 
 SAVE_INTERVAL_SECONDS = 1
 MAX_UNACKNOWLEDGED = 1_000_000
+LONG_UNACKNOWLEDGED_SECONDS = 120
 _COMPLAINT_INTERVAL_SECONDS = 30
 _ACK_CHECK_SECONDS = 0.02
 
@@ -31,8 +32,9 @@ class Readers:
         self._needs_acks = offsets.is_kept or ordered
         #: Includes those that are being let go.
         self.by_queue: dict[Queue, Reader] = {}
-        #: Outlasts a rebalance, so that a queue that returns is still paused.
-        self.paused: set[Queue] = set()
+        # These outlast a rebalance, so that a queue that comes or returns is paused too.
+        self._paused: dict[Queue, bool] = {}
+        self._all_paused = False
         self._tasks: set[asyncio.Task[None]] = set()
         self._quiet_until: dict[type[ClientError], float] = {}
 
@@ -47,7 +49,7 @@ class Readers:
 
     def open(self, queue: Queue, expression: str | Sql, start: Start, delay: float = 0) -> Reader:
         track = Track(queue, expression)
-        track.paused = queue in self.paused
+        track.paused = self._paused.get(queue, self._all_paused)
         reader = self.by_queue[queue] = Reader(self._around, track, start, delay)
         self._around.inbox.divide_among(len(self.by_queue))
         return reader
@@ -88,9 +90,12 @@ class Readers:
 
         return self.spawn(finish())
 
-    def set_paused(self, queues: Iterable[Queue], paused: bool) -> None:
-        for queue in list(queues):
-            (self.paused.add if paused else self.paused.discard)(queue)
+    def set_paused(self, queues: list[Queue], paused: bool) -> None:
+        """No queues means all, those to come included."""
+        if not queues:
+            self._paused, self._all_paused = {}, paused
+        self._paused |= dict.fromkeys(queues, paused)
+        for queue in queues or self.by_queue:
             if (reader := self.by_queue.get(queue)) is not None:
                 reader.track.paused = paused
                 self._around.inbox.offer(reader.track)
@@ -112,6 +117,7 @@ class Readers:
             for reader in readers:
                 if reader.needs_saving():
                     self.spawn(self._save_or_complain(reader, again=True))
+                reader.warn_if_held_back(LONG_UNACKNOWLEDGED_SECONDS)
             if sum(reader.track.unacknowledged() for reader in readers) > MAX_UNACKNOWLEDGED:
                 self._around.inbox.fail(
                     ClientError(
@@ -128,6 +134,10 @@ class Readers:
 
     async def close(self) -> None:
         await cancel_and_wait(self.halt())
+        if self._around.offsets.is_kept:
+            for reader in self.by_queue.values():
+                for tally in reader.track.tallies:
+                    tally.is_closed = True
         try:
             await self.save_all()
         except ClientError as error:

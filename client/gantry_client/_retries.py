@@ -11,24 +11,19 @@ import logging
 from collections.abc import Callable
 
 from gantry_client._consumer_settings import ConsumerSettings
-from gantry_client._inbox import Inbox, Track
+from gantry_client._inbox import Inbox, Track, origin_of
 from gantry_client._message import Message, acknowledge
 from gantry_client._readers import Readers
-from gantry_client.errors import ClientError
+from gantry_client.errors import ClientError, InvalidArgument
 from gantry_client.lowlevel import Client
 from gantry_protocol.codes import RequestCode
+from gantry_protocol.errors import quoted
 
 log = logging.getLogger("gantry_client")
 
 LONGEST_DELAY_SECONDS = 60
 _BY_RETRY_COUNT = 0
 _TO_DEAD_LETTERS = -1
-
-
-def track_of(message: Message) -> Track:
-    assert message._tally is not None
-    track: Track = message._tally.owner
-    return track
 
 
 class Retries:
@@ -50,9 +45,15 @@ class Retries:
         """Retry those of the messages that are still unacknowledged, or dead-letter them."""
         pending = []
         for message in messages:
+            if not isinstance(message, Message):
+                raise InvalidArgument(f"Hand back one Message at a time, not {quoted(message)}.")
             if message._tally is None:
                 acknowledge(message)  # Raises, saying why.
             if message._is_pending:
+                if origin_of(message).inbox is not self._inbox:
+                    raise InvalidArgument(
+                        f"{message!r} came from another consumer. Hand it back to that one."
+                    )
                 pending.append(message._successor(message.retries))
         try:
             await asyncio.gather(*(self._pass_on(message, give_up) for message in pending))
@@ -100,7 +101,7 @@ class Retries:
         return min(first * 2.0 ** min(message.retries, 30), max(first, LONGEST_DELAY_SECONDS))
 
     def _hand_out_again(self, message: Message) -> None:
-        track, delay = track_of(message), self._delay(message)
+        track, delay = origin_of(message).track, self._delay(message)
         again = message._successor(message.retries + 1)
         self._inbox.put_back(track, again, delay)
 
@@ -108,7 +109,7 @@ class Retries:
         delays: dict[Track, float] = {}
         for message in messages:
             # Otherwise the queue has been moved since, and the message is no longer its concern.
-            if message._tally in (track := track_of(message)).tallies:
+            if message._tally in (track := origin_of(message).track).tallies:
                 track.retries[message.offset] = message.retries + 1
                 delays.setdefault(track, self._delay(message))
         for track, delay in delays.items():

@@ -55,11 +55,11 @@ class SendSettings:
     max_message_bytes: int
 
     def __post_init__(self) -> None:
-        _checks.group_name(self.group)
+        object.__setattr__(self, "group", _checks.group_name(self.group))
         _checks.at_least("retries", self.retries, 0)
         if _checks.at_least("max_message_bytes", self.max_message_bytes, 1) > _MOST_MESSAGE_BYTES:
             raise InvalidArgument(f"max_message_bytes can be {_MOST_MESSAGE_BYTES:,} at most.")
-        if self.compression is not None and self.compression not in _compression.SYS_FLAGS:
+        if self.compression not in (None, *_compression.SYS_FLAGS):
             raise InvalidArgument(
                 f'compression is "zlib", "lz4", "zstd" or None, not {self.compression!r}.'
             )

@@ -15,11 +15,12 @@ from collections.abc import Sequence
 from gantry_client._consumer_settings import ConsumerSettings
 from gantry_client._filters import subscription_data
 from gantry_client._leases import TRUSTED_SECONDS, Leases
-from gantry_client._presence import Pacer, Presence
+from gantry_client._presence import Presence
 from gantry_client._reader import Reader, start_as_of
 from gantry_client._readers import Readers
 from gantry_client._responses import understanding
 from gantry_client._routes import Route
+from gantry_client._tasks import Pacer
 from gantry_client._values import Queue, Start
 from gantry_client.errors import ClientError, TopicNotFound
 from gantry_client.lowlevel import Client

@@ -179,3 +179,18 @@ def test_traffic_goes_on_without_the_name_server(cluster, producer, member, topi
         producer.send(topic, b"during", order_key="0")
         assert bodies(receive(consumer, 1)) == [b"during"]
         wait_until(lambda: committed(cluster, group, topic) == 2, "the commit")
+
+
+def test_a_request_to_a_silent_broker_blames_the_broker(cluster, make, topic):
+    producer = make("Producer", timeout=3600)
+    first, second = cluster.brokers
+    with frozen(first), frozen(second), pytest.raises(DeadlineExceeded, match="did not answer"):
+        producer.request(topic, b"x", timeout=0.5)
+
+
+def test_a_restart_between_sends_costs_no_attempt(cluster, make, topic):
+    producer = make("Producer", retries=0)
+    for body in numbered(9):
+        producer.send(topic, body)
+    cluster.broker.restart()
+    assert "broker-a" in {producer.send(topic, body).broker for body in numbered(8)}

@@ -21,7 +21,7 @@ from gantry_client._consumer_settings import (
 )
 from gantry_client._consuming import DEFAULT_POLL_MESSAGES, WAIT_STEP_SECONDS, ConsumerCore
 from gantry_client._message import Message, acknowledge
-from gantry_client._presence import cancel_and_wait
+from gantry_client._tasks import cancel_and_wait
 from gantry_client._values import Queue, Sql, Start
 from gantry_client.errors import ClientClosed
 from gantry_client.lowlevel import DEFAULT_TIMEOUT_SECONDS
@@ -90,20 +90,24 @@ class Consumer:
         await self.close()
 
     async def start(self) -> None:
-        await self._started()
+        await self._core.get().start()
 
-    async def _started(self) -> ConsumerCore:
+    async def _reading(self) -> ConsumerCore:
         core = self._core.get()
-        if not core.is_started:
-            await core.start()
+        if not core.is_reading:
+            await core.start_reading()
         return core
+
+    def _until_closed(self) -> ConsumerCore:
+        """For the calls that a handler may still make while `close` waits for it."""
+        return self._core.closed or self._core.get()
 
     async def poll(
         self, timeout: float = 1, max_messages: int = DEFAULT_POLL_MESSAGES
     ) -> list[Message]:
         deadline = time.monotonic() + _checks.seconds("timeout", timeout, allow_zero=True)
         _checks.at_least("max_messages", max_messages, 1)
-        inbox = (await self._started()).inbox
+        inbox = (await self._reading()).inbox
         await asyncio.sleep(0)
         while not (messages := inbox.take(max_messages)):
             if inbox.stopping or (remaining := deadline - time.monotonic()) <= 0:
@@ -112,7 +116,7 @@ class Consumer:
         return messages
 
     async def __aiter__(self) -> AsyncIterator[Message]:
-        inbox = (await self._started()).inbox
+        inbox = (await self._reading()).inbox
         for turn in itertools.count():
             if turn % _MESSAGES_PER_TURN == 0:
                 await asyncio.sleep(0)
@@ -129,21 +133,22 @@ class Consumer:
         return _DONE
 
     async def retry(self, message: Message) -> None:
-        await self._core.get().retries.hand_back([message])
+        await self._until_closed().hand_back(message)
 
     async def dead_letter(self, message: Message) -> None:
-        await self._core.get().retries.hand_back([message], give_up=True)
+        await self._until_closed().hand_back(message, give_up=True)
 
     async def commit(self) -> None:
-        await self._core.get().commit()
+        await self._until_closed().commit()
 
     async def run(
         self, handler: Callable[[Message], Awaitable[object] | None], *, concurrency: int = 1
     ) -> None:
         """Await `handler` for each message, so many at a time, until `stop` or `close`.
 
-        Cancelling it cancels the handlers, whose messages stay unacknowledged.
+        Cancelling it cancels the handlers, whose messages are handed out again.
         """
+        _checks.function("handler", handler)
         await self.run_batches(lambda batch: handler(batch[0]), size=1, concurrency=concurrency)
 
     async def run_batches(
@@ -153,18 +158,26 @@ class Consumer:
         size: int = 32,
         concurrency: int = 1,
     ) -> None:
+        _checks.function("handler", handler)
         _checks.at_least("size", size, 1)
         _checks.at_least("concurrency", concurrency, 1)
-        core = await self._started()
-        workers = [asyncio.create_task(_serve(core, handler, size)) for _ in range(concurrency)]
+        core = await self._reading()
+        ending = asyncio.Event()
+        with core.serving():
+            workers = [
+                asyncio.create_task(_serve(core, handler, size, ending)) for _ in range(concurrency)
+            ]
         try:
             ended, _ = await asyncio.wait(workers, return_when=asyncio.FIRST_COMPLETED)
-            core.inbox.stop()
+            ending.set()
             await core.let_handlers_finish()
             for worker in ended:
                 worker.result()
         finally:
+            ending.set()  # A handler may swallow its cancellation.
             await cancel_and_wait(workers)
+        if self._core.closed is not None:
+            await self.close()
 
     def stop(self) -> None:
         """End `run`, iteration and waiting for good. Call it on the consumer's loop."""
@@ -193,13 +206,16 @@ class Consumer:
         return await self._core.get().lag()
 
     async def close(self) -> None:
-        await self._core.close()
+        await self._core.close(ConsumerCore.waits_for_caller)
 
 
 async def _serve(
-    core: ConsumerCore, handler: Callable[[list[Message]], Awaitable[object] | None], size: int
+    core: ConsumerCore,
+    handler: Callable[[list[Message]], Awaitable[object] | None],
+    size: int,
+    ending: asyncio.Event,
 ) -> None:
-    while not core.inbox.stopping:
+    while not core.inbox.stopping and not ending.is_set():
         if (job := core.next_job(size)) is None:
             await core.inbox.wait(WAIT_STEP_SECONDS)
             continue

@@ -75,7 +75,9 @@ class Producer:
         sending = SendSettings(group, retries, compression, create_topics, max_message_bytes)
         addresses = _checks.nameserver_list(nameservers)
         settings = ProducerSettings(addresses, timeout, buffer_bytes, check_transaction, sending)
-        self._core = PerLoop(lambda: ProducerCore(settings, asyncio.get_running_loop()))
+        self._core = PerLoop(
+            lambda: ProducerCore(settings, asyncio.get_running_loop()), ProducerCore.succeed
+        )
 
     async def __aenter__(self) -> Self:
         try:

@@ -1,0 +1,196 @@
+"""Closing, cancelling and interrupting at awkward moments."""
+
+import asyncio
+import contextlib
+import itertools
+import sys
+import threading
+
+import pytest
+
+from gantry_client import ClientClosed, Consumer, aio
+from testbed import wait_until
+from tests.client.support import (
+    PATIENCE_SECONDS,
+    bodies,
+    both_forms,
+    committed,
+    numbered,
+    receive,
+    running,
+)
+
+# Long enough for a call that waits for itself to fail the test.
+NEVER = 3600
+
+
+@contextlib.contextmanager
+def signalled(function, after_calls, handler):
+    """Run `handler` inside `function` where Python runs signal handlers: as a C call returns."""
+    calls = itertools.count()
+    fired = []
+
+    def profile(frame, event, _):
+        inside = event == "c_return" and frame.f_code.co_name in function
+        if inside and next(calls) == after_calls:
+            fired.append(True)
+            handler()
+
+    sys.setprofile(profile)
+    try:
+        with contextlib.suppress(KeyboardInterrupt):
+            yield fired
+    finally:
+        sys.setprofile(None)
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+def promptly(work):
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    thread.join(PATIENCE_SECONDS)
+    assert not thread.is_alive()
+
+
+def test_a_handler_may_close_its_consumer(cluster, producer, member, one_queue, group):
+    producer.send_batch(one_queue, numbered(3))
+    consumer = member(topics=one_queue, timeout=NEVER)
+    promptly(lambda: consumer.run(lambda _: consumer.close()))
+    assert committed(cluster, group, one_queue) == 1
+
+
+async def test_an_async_handler_may_close_its_consumer(cluster, producer, one_queue, group):
+    producer.send(one_queue, b"x")
+    options = {"group": group, "topics": one_queue, "start": "earliest", "timeout": NEVER}
+    consumer = aio.Consumer(cluster.nameserver, **options)
+    await asyncio.wait_for(consumer.run(lambda _: consumer.close()), PATIENCE_SECONDS)
+    assert committed(cluster, group, one_queue) == 1
+
+
+def test_every_close_waits_and_handlers_can_finish_meanwhile(
+    cluster, producer, member, reader, one_queue, group
+):
+    producer.send(one_queue, b"x")
+    consumer = member(topics=one_queue, timeout=PATIENCE_SECONDS)
+    busy, go_on = threading.Event(), threading.Event()
+
+    def handle(message):
+        busy.set()
+        go_on.wait(PATIENCE_SECONDS)
+        consumer.dead_letter(message)
+
+    with running(consumer, "run", handle):
+        assert busy.wait(PATIENCE_SECONDS)
+        threading.Thread(target=consumer.close, daemon=True).start()
+        wait_until(lambda: consumer._core.closed, "closing to begin")
+        threading.Timer(0.1, go_on.set).start()
+        consumer.close()
+        assert committed(cluster, group, one_queue) == 1
+    assert bodies(receive(reader(f"%DLQ%{group}", wait_for_topics=True), 1)) == [b"x"]
+
+
+def test_a_signal_handler_may_close_a_client_that_it_interrupted(
+    cluster, producer, reader, one_queue, group
+):
+    def send():
+        with signalled({"add"}, 1, producer.close):
+            producer.send_nowait(one_queue, b"x")
+        producer.close()
+
+    promptly(send)
+    assert bodies(receive(reader(one_queue), 1)) == [b"x"]
+    consumer = Consumer(cluster.nameserver, group=group, topics=one_queue, start="earliest")
+
+    def read():
+        with signalled({"_take_from"}, 0, consumer.close):
+            consumer.poll(PATIENCE_SECONDS)
+        consumer.close()
+
+    promptly(read)
+    assert committed(cluster, group, one_queue) == 0
+
+
+@both_forms
+def test_an_acknowledgement_that_comes_too_late_says_so(producer, member, one_queue):
+    producer.send_batch(one_queue, numbered(2))
+    consumer = member(topics=one_queue)
+    early, late = receive(consumer, 2, ack=False)
+    consumer.ack(early)
+    consumer.close()
+    consumer.ack(early)
+    with pytest.raises(ClientClosed, match="come again"):
+        consumer.ack(late)
+    with pytest.raises(ClientClosed):
+        consumer.retry(late)
+
+
+def test_run_goes_on_from_the_message_that_was_interrupted(producer, member, one_queue):
+    producer.send_batch(one_queue, numbered(3))
+    consumer, seen = member(topics=one_queue, ordered=True), []
+    with pytest.raises(KeyboardInterrupt):
+        consumer.run(lambda _: interrupt())
+    with running(consumer, "run", seen.append):
+        wait_until(lambda: seen and seen[-1].offset == 2, "the last message")
+    assert bodies(seen) == numbered(3)
+
+
+async def test_run_goes_on_from_the_message_that_was_cancelled(cluster, producer, one_queue, group):
+    producer.send_batch(one_queue, numbered(3))
+    options = {"group": group, "topics": one_queue, "start": "earliest", "ordered": True}
+    busy, seen = asyncio.Event(), []
+
+    async def hang(_):
+        busy.set()
+        await asyncio.Future()
+
+    def note(message):
+        seen.append(message)
+        if message.offset == 2:
+            consumer.stop()
+
+    async with aio.Consumer(cluster.nameserver, **options) as consumer:
+        first = asyncio.create_task(consumer.run(hang))
+        await busy.wait()
+        first.cancel()
+        await asyncio.wait([first])
+        await consumer.run(note)
+    assert bodies(seen) == numbered(3)
+    assert committed(cluster, group, one_queue) == 3
+
+
+def test_an_interrupt_anywhere_in_queueing_strands_nothing(producer, one_queue):
+    for step in itertools.count():
+        with signalled({"add"}, step, interrupt) as fired:
+            producer.send_nowait(one_queue, b"perhaps")
+        assert producer.send_nowait(one_queue, b"surely").result(PATIENCE_SECONDS)
+        promptly(producer.flush)
+        if not fired:
+            break
+    assert step > 3
+
+
+def test_an_interrupt_anywhere_in_a_poll_stalls_no_queue(producer, reader, one_queue):
+    producer.send_batch(one_queue, numbered(100))
+    consumer = reader(one_queue, prefetch_messages=1)
+    for step in range(8):
+        with signalled({"take", "_take_from", "_wake_reader"}, step, interrupt):
+            wait_until(lambda: consumer._core.get().inbox._ready, "a message")
+            consumer.poll(0)
+        receive(consumer, 1)
+
+
+@pytest.mark.parametrize("count", [1, 3000])
+def test_messages_that_a_loop_left_behind_are_reported(cluster, topic, caplog, count):
+    producer = aio.Producer(cluster.nameserver)
+
+    async def queue():
+        return [await producer.send_nowait(topic, b"x") for _ in range(count)]
+
+    futures = asyncio.run(queue())
+    assert all(future.done() for future in futures)
+    assert "loop ended" in caplog.text
+    with pytest.raises(ClientClosed, match=r"send_nowait failed.*loop ended"):
+        asyncio.run(producer.close())
