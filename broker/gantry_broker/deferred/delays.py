@@ -1,6 +1,7 @@
 """Delay levels. A level is a queue in order of due time, so its last mark tells its progress."""
 
 import asyncio
+import itertools
 from collections.abc import Container
 
 from gantry_broker.arrivals import Arrivals
@@ -75,10 +76,9 @@ class Level:
             # If the level has been shortened, older messages must not hold up newer ones.
             due = min(promised[record.queue_offset - start], self._due_ms(record))
             if due > now:
-                await self.journal.settle(DELIVER, records[:index])
+                await self._settle(DELIVER, records[:index], record.queue_offset)
                 return max(due - now_ms(), 0)
-        await self.journal.settle(DELIVER, records)
-        await self._pass_damage(after)
+        await self._settle(DELIVER, records, after)
         return 0
 
     async def move_before(self, log_offset: int) -> None:
@@ -90,9 +90,17 @@ class Level:
                 records, after = await self._store.reader.records(
                     journal.queue, self.next_offset, stop, MAX_BATCH_RECORDS
                 )
-                await journal.settle(MOVE, records)
-                await self._pass_damage(after)
+                await self._settle(MOVE, records, after)
                 await asyncio.sleep(0)
+
+    async def _settle(self, action: str, intact: list[Record], stop: int) -> None:
+        """Settle everything below `stop`, in order. What is not among `intact` is damaged."""
+        runs = itertools.groupby(enumerate(intact), lambda each: each[1].queue_offset - each[0])
+        for _, run in runs:
+            records = [record for _, record in run]
+            await self._pass_damage(records[0].queue_offset)
+            await self.journal.settle(action, records)
+        await self._pass_damage(stop)
 
     async def _pass_damage(self, offset: int) -> None:
         if self.next_offset < offset:

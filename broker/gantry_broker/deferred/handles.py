@@ -6,16 +6,17 @@ from typing import NamedTuple, Self
 from gantry_broker.deferred.waiting_records import number
 
 
+def encode_handle(topic: str, broker: str, time_ms: int, unique_id: str) -> str:
+    text = f"v1 {topic} {broker} {time_ms} {unique_id}"
+    return base64.urlsafe_b64encode(text.encode()).decode()
+
+
 class Handle(NamedTuple):
     topic: str
     broker: str
     # The timer's TIMER_OUT_MS plus 1.
     time_ms: int
     unique_id: str
-
-    def encode(self) -> str:
-        text = f"v1 {self.topic} {self.broker} {self.time_ms} {self.unique_id}"
-        return base64.urlsafe_b64encode(text.encode()).decode()
 
     @classmethod
     def decode(cls, handle: str) -> Self | None:

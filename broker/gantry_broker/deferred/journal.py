@@ -12,6 +12,7 @@ import logging
 from collections.abc import AsyncIterator, Callable, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
+from gantry_broker.deferred.positions import newest_record, offset_at
 from gantry_broker.deferred.waiting_records import Copy, number, real_address
 from gantry_protocol.frames import INT32_MAX
 from gantry_protocol.records import Record, SysFlag
@@ -25,8 +26,7 @@ log = logging.getLogger(__name__)
 DELIVER, MOVE, DROP = "deliver", "move", "drop"
 MAX_BATCH_RECORDS = 512
 MAX_BATCH_BYTES = 1024 * 1024
-_ACTION, _BELOW = "GANTRY_ACTION", "GANTRY_BELOW"
-_OWN_TOPIC_PREFIX = "rmq_sys_gantry_"
+ACTION, _BELOW = "GANTRY_ACTION", "GANTRY_BELOW"
 
 
 class Mark(NamedTuple):
@@ -41,7 +41,7 @@ class Mark(NamedTuple):
         parts = record.body.split(b",")
         return cls(
             [int(part) for part in parts if part.isdigit() and len(part) <= 18],
-            record.properties.get(_ACTION, DROP),
+            record.properties.get(ACTION, DROP),
             number(record.properties.get(_BELOW)) or 0,
         )
 
@@ -52,7 +52,7 @@ class Mark(NamedTuple):
     def message(self, topic: str, queue_id: int) -> Message:
         # Tag and body are what Apache expects in the op topic of transactions.
         body = ",".join(map(str, self.offsets or [self.below - 1])).encode()
-        properties = {"TAGS": "d", _ACTION: self.action, _BELOW: str(self.below or "")}
+        properties = {"TAGS": "d", ACTION: self.action, _BELOW: str(self.below or "")}
         return Message(topic, queue_id, body, properties)
 
 
@@ -97,12 +97,7 @@ class Journal:
     # Reading
 
     async def last_mark(self) -> Record | None:
-        marks = self.marks
-        for offset in reversed(range(marks.first, marks.count_below(self.store.log.written))):
-            records, _ = await self.store.reader.records(marks, offset, offset + 1, 1)
-            if records:
-                return records[0]
-        return None
+        return await newest_record(self.store, [self.marks])
 
     def start_after(self, settled_end: int) -> None:
         """Keep new records clear of old marks, in a store that has only the marks left."""
@@ -111,13 +106,7 @@ class Journal:
             self.store.queues.restart(*self._source, settled_end)
 
     async def offset_at(self, log_offset: int) -> int:
-        """Return the first queue offset at or past a log offset."""
-        queue, store = self.queue, self.store
-        base, in_memory = queue.base, queue.count_below(log_offset)
-        if in_memory > base:
-            return in_memory
-        first_at = store.queues.files(queue).first_at
-        return await store.reader.pool.run(first_at, log_offset, queue.first, base)
+        return await offset_at(self.store, self.queue, log_offset)
 
     async def places(self, offsets: Iterable[int]) -> list[Place]:
         """Look up queue offsets. One that holds no message gets the log offset -1."""
@@ -201,7 +190,7 @@ class Journal:
         topic, queue_id = real_address(record)
         return topic in self._topics and 0 <= queue_id <= INT32_MAX
 
-    async def _wait_for_room(self, action: str) -> None:
+    async def _wait_for_room(self, *, urgent: bool) -> None:
         while True:
             try:
                 self.store.check_room()
@@ -209,14 +198,14 @@ class Journal:
             except NoRoom as no_room:
                 await no_room.wait()
             except StoreUnavailable:
-                # A move is what lets a full disk be emptied, so it may use the reserve.
-                if action != MOVE:
+                if not urgent:
                     raise
                 self.store.check_room(urgent=True)
                 return
 
     async def _copy(self, action: str, copies: list[tuple[Record, Copy]]) -> None:
-        await self._wait_for_room(action)
+        # Old files cannot be deleted without these, so they may use a full disk's reserve.
+        await self._wait_for_room(urgent=action == MOVE or self._may_be_cut_short)
         await self.mark(Mark([record.queue_offset for record, _ in copies], action))
         self._may_be_cut_short = True
         append, ensure = self.store.appender.append, self.store.queues.ensure
@@ -278,9 +267,15 @@ class Journal:
                 [end, end + -end % segment_bytes]
             )
             following = here or next_segment
-            if following is None or following.topic.startswith(_OWN_TOPIC_PREFIX):
+            index = index_of.get(following.prepared_offset, -1) if following else -1
+            if following is None or index < copied:
                 break
-            if (index := index_of.get(following.prepared_offset, -1)) < copied:
+            # Any record names log offset 0, which a source can have.
+            [source] = await self.read([places[index]])
+            if source and (source.born_timestamp, source.body) != (
+                following.born_timestamp,
+                following.body,
+            ):
                 break
             copied, record = index + 1, following
         return places[copied:]

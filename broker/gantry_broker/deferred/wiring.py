@@ -1,6 +1,7 @@
 """Connects delay levels, timers and transactions to the broker."""
 
-from collections.abc import Mapping
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
 from functools import partial
 
@@ -10,6 +11,7 @@ from gantry_broker.deferred.check_backs import CheckBacks
 from gantry_broker.deferred.decisions import Decisions
 from gantry_broker.deferred.diversion import Diversion
 from gantry_broker.deferred.halves import CHECK, PARK
+from gantry_broker.deferred.importing import Import
 from gantry_broker.deferred.journal import DELIVER
 from gantry_broker.deferred.recall import Recall
 from gantry_broker.tasks import keep_running
@@ -25,13 +27,18 @@ def tables() -> list[Table]:
 
 async def install(core: Core, stack: AsyncExitStack) -> None:
     backlog = Backlog(core.store, core.topics.all)
+    importing = Import(backlog, core.topics, core.offsets)
+    imports = core.is_master and await importing.is_needed()
+    if imports:
+        await importing.prepare()
     await backlog.load()
     stack.push_async_callback(backlog.save_last)
     timers = backlog.timers
     decisions = Decisions(backlog.halves, is_master=core.is_master)
     check_backs = CheckBacks(core.settings, backlog.halves, core.topics, core.producers)
     recall = Recall(core.settings, timers.ledger, core.topics, is_master=core.is_master)
-    core.posting.divert = Diversion(core.settings, core.store.config).divert
+    diversion = Diversion(core.settings, core.store)
+    core.posting.divert, core.posting.divert_raw = diversion.divert, diversion.divert_raw
     core.serve(
         {
             RequestCode.END_TRANSACTION: decisions.end_transaction,
@@ -46,12 +53,24 @@ async def install(core: Core, stack: AsyncExitStack) -> None:
     if not core.is_master:
         keep_running(stack, backlog.keep_following)
         return
-    core.before_expiry.append(backlog.move_before)
+    imported = asyncio.Event()
+
+    async def import_first() -> None:
+        if imports:
+            await importing.run()
+        imported.set()
+
+    async def after_import(work: Callable[..., Awaitable[None]], *arguments: object) -> None:
+        await imported.wait()
+        await work(*arguments)
+
+    keep_running(stack, import_first)
     for level in backlog.levels:
-        keep_running(stack, partial(level.keep_delivering, core.arrivals))
-    keep_running(stack, partial(timers.keep_firing, core.arrivals))
-    keep_running(stack, decisions.keep_deciding)
-    keep_running(stack, check_backs.keep_checking)
+        keep_running(stack, partial(after_import, level.keep_delivering, core.arrivals))
+    keep_running(stack, partial(after_import, timers.keep_firing, core.arrivals))
+    keep_running(stack, partial(after_import, decisions.keep_deciding))
+    keep_running(stack, partial(after_import, check_backs.keep_checking))
+    core.before_expiry.append(partial(after_import, backlog.move_before))
     stack.push_async_callback(decisions.finish)
 
 

@@ -11,7 +11,9 @@ HOUR_MS = 3_600_000
 
 
 def half_request(topic, body, group="shop", **properties):
-    return send_request(topic, body, 0, {"TRAN_MSG": "true", "PGROUP": group, **properties}, f=4)
+    properties |= {"TRAN_MSG": "true", "PGROUP": group}
+    # Apache passes over a half message that claims to be days old.
+    return send_request(topic, body, 0, properties, f=4, g=now_ms())
 
 
 def send_half(wire, *args, **kwargs):
@@ -23,7 +25,7 @@ def send_half(wire, *args, **kwargs):
 def decision(sent, verdict, group="shop", *, one_way=False, **changes):
     """`sent` holds the fields of a send's reply, or of a check-back."""
     fields = {"producerGroup": group, "commitOrRollback": verdict}
-    fields["msgId"] = fields["transactionId"] = sent["transactionId"]
+    fields["msgId"] = fields["transactionId"] = sent.get("transactionId", "none before 5.0")
     fields["tranStateTableOffset"] = sent.get("tranStateTableOffset") or sent["queueOffset"]
     fields["commitLogOffset"] = parse_offset_message_id(sent.get("offsetMsgId") or sent["msgId"])[2]
     return Command(37, fields | changes, flag=ONE_WAY_FLAG * one_way, language="JAVA")

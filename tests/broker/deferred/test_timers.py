@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from gantry_broker.deferred.handles import Handle
+from gantry_broker.deferred.handles import Handle, encode_handle
 from gantry_store.store import now_ms
 from testbed import wait_until
 from tests.broker.deferred.requests import HOUR_MS, recall, send_timer, timer_request
@@ -79,10 +79,10 @@ def test_handle_that_names_no_timer_is_refused(wire, topic):
     for text, cause in {
         "☃": "garbled",
         "djE=": "garbled",
-        handle._replace(topic="other").encode(): "is for topic 'other'",
-        handle._replace(broker="other").encode(): "on broker 'other'",
-        handle._replace(unique_id="AB").encode(): "no timer with that handle",
-        handle._replace(time_ms=handle.time_ms + 1).encode(): "no timer with that handle",
+        encode_handle(*handle._replace(topic="other")): "is for topic 'other'",
+        encode_handle(*handle._replace(broker="other")): "on broker 'other'",
+        encode_handle(*handle._replace(unique_id="AB")): "no timer with that handle",
+        encode_handle(*handle._replace(time_ms=handle.time_ms + 1)): "no timer with that handle",
     }.items():
         response = recall(wire, topic, {"recallHandle": text})
         assert response.code == 604
