@@ -96,7 +96,7 @@ async def _build_core(
         registration=Registration(settings, endpoint, topics),
         is_master=is_master,
         reopen=reopen,
-        before_expiry=[lambda log_offset: state.restate()],
+        before_expiry=[state.outlive],
     )
 
 

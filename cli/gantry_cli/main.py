@@ -33,6 +33,8 @@ _COMMANDS = {
     "dlq": _Command("dlq", "app", "List and replay dead letters."),
     "cluster": _Command("cluster", "cluster", "Show the brokers and whether they answer."),
     "top": _Command("top", "top", "Watch rates and lag live."),
+    "store": _Command("store", "app", "Verify, dump, repair and export a stopped broker's files."),
+    "doctor": _Command("doctor", "doctor", "Check this machine's fitness for a broker."),
     "pipeline": _Command("pipeline", "app", "Archive topics to Parquet with Spark."),
 }
 

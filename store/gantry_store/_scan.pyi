@@ -1,3 +1,5 @@
+from mmap import mmap
+
 from gantry_protocol.records import Record
 
 def intact_prefix(
@@ -17,3 +19,8 @@ def unchecked_record(data: bytes) -> Record | None:
 
 def are_sound_entries(entries: bytes, last_log_offset: int, any_tags: bool) -> bool:
     """Whether queue entries follow each other through the log. A tag code is 32 bits, or any."""
+
+def are_linked_keys(
+    entries: bytes, number: int, slots: mmap, first_log_offset: int, last_log_offset: int
+) -> bool:
+    """Whether index entries, from `number` on, continue the chains in `slots`, which it extends."""

@@ -3,7 +3,7 @@
 cimport cython
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
-from gantry_protocol._bytes cimport get_i32, get_i64, same, span, span_of
+from gantry_protocol._bytes cimport get_i32, get_i64, put_i32, same, span, span_of
 from gantry_protocol._records cimport (
     MIN_RECORD_BYTES, RecordView, is_intact, make_record, view_record,
 )
@@ -59,4 +59,26 @@ def are_sound_entries(const uint8_t[::1] entries not None, int64_t last_log_offs
         if tag_code != <int32_t>tag_code and not any_tags:
             return False
         lowest = log_offset if size == NO_MESSAGE else log_offset + size
+    return True
+
+
+@cython.boundscheck(False)
+def are_linked_keys(
+    const uint8_t[::1] entries not None, int32_t number, uint8_t[::1] slots not None,
+    int64_t first_log_offset, int64_t last_log_offset,
+):
+    cdef Py_ssize_t position, slot_count = slots.shape[0] // 4
+    cdef int64_t log_offset, lowest = first_log_offset
+    cdef int32_t key_hash
+    cdef uint8_t* slot
+    for position in range(0, entries.shape[0] - ENTRY_BYTES + 1, ENTRY_BYTES):
+        key_hash, log_offset = get_i32(&entries[position]), get_i64(&entries[position + 4])
+        if key_hash < 0 or slot_count == 0 or not lowest <= log_offset <= last_log_offset:
+            return False
+        slot = &slots[4 * (key_hash % slot_count)]
+        if get_i32(slot) != get_i32(&entries[position + 16]):
+            return False
+        put_i32(slot, number)
+        number += 1
+        lowest = log_offset
     return True

@@ -8,7 +8,8 @@ import json
 import logging
 import struct
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from gantry_store.config import StoreConfig
 from gantry_store.disk import Disk, backup_of
@@ -50,13 +51,18 @@ class Checkpoint:
     def read(cls, config: StoreConfig) -> "Checkpoint | None":
         newest = config.own_path / "checkpoint"
         for path in filter(lambda path: path.exists(), (newest, backup_of(newest))):
-            crc, _, text = path.read_bytes().partition(b"\n")
-            if crc == b"%08x" % zlib.crc32(text) and text:
-                fields = json.loads(text)
-                fields["queues"] = [QueueMark(*mark) for mark in fields["queues"]]
-                fields["index"] = [IndexMark(*mark) for mark in fields["index"]]
-                fields["clean"] = fields["clean"] and path == newest
-                fields["damage"] = list(map(tuple, fields.get("damage", ())))
-                return cls(**fields)
+            if (checkpoint := cls.parse(path)) is not None:
+                return replace(checkpoint, clean=checkpoint.clean and path == newest)
             log.error("%s is garbled; recovering from an earlier point of the log instead.", path)
         return None
+
+    @classmethod
+    def parse(cls, path: Path) -> "Checkpoint | None":
+        crc, _, text = path.read_bytes().partition(b"\n")
+        if crc != b"%08x" % zlib.crc32(text) or not text:
+            return None
+        fields = json.loads(text)
+        fields["queues"] = [QueueMark(*mark) for mark in fields["queues"]]
+        fields["index"] = [IndexMark(*mark) for mark in fields["index"]]
+        fields["damage"] = list(map(tuple, fields.get("damage", ())))
+        return cls(**fields)

@@ -40,6 +40,10 @@ class LastRun(NamedTuple):
     has_failed: bool
     was_sync_flush: bool
 
+    @property
+    def may_have_lost_writes(self) -> bool:
+        return self.has_rebooted or self.has_failed
+
 
 def _checksum(fields: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps(fields, sort_keys=True).encode())

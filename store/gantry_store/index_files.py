@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gantry_store._entries import OpenIndex
+from gantry_store._scan import are_linked_keys
 from gantry_store.config import ENTRY_BYTES, StoreConfig
 from gantry_store.disk import FileWrite, read_at
 from gantry_store.memory import Memory
@@ -96,6 +97,22 @@ class IndexFiles:
         if len(last) < ENTRY_BYTES or _ENTRY.unpack(last)[1] != mark.last_log_offset:
             return False
         return not sealed or read_at(path, 0, _HEADER.size) == _HEADER.pack(*mark[1:])
+
+    def is_sound(self, mark: IndexMark) -> bool:
+        """Whether a file holds a mark, and all its entries are in order and linked as they must."""
+        if not self.hold(mark, sealed=False):
+            return False
+        index, path = self.new_index(mark.name), self.path(mark.name)
+        for start in range(1, mark.end, _ENTRIES_PER_READ):
+            size = min(_ENTRIES_PER_READ, mark.end - start) * ENTRY_BYTES
+            entries = read_at(path, self._entry_position(start), size)
+            bounds = mark.first_log_offset, mark.last_log_offset
+            if not are_linked_keys(entries, start, index.slots, *bounds):
+                return False
+        # Slots count only in a sealed file; the header is written after them.
+        if read_at(path, 0, _HEADER.size) != _HEADER.pack(*mark[1:]):
+            return True
+        return read_at(path, _HEADER.size, len(index.slots)) == index.slots[:]
 
     def reopen(self, mark: IndexMark, *, sealed: bool) -> OpenIndex:
         index, path = self.new_index(mark.name), self.path(mark.name)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from gantry_store import cutting, scanner
 from gantry_store.checkpoint import Checkpoint
 from gantry_store.commit_log import FULL_DISK_ERRORS
+from gantry_store.directory import LastStop
 from gantry_store.errors import CannotOpen
 from gantry_store.parts import Parts
 
@@ -61,6 +62,16 @@ def gaps_in(parts: Parts, start: int, stop: int) -> Iterator[tuple[int, int]]:
         start = stretch.log_offset + stretch.size
     if start < stop:
         yield start, stop - start
+
+
+def torn_from(parts: Parts, checkpoint: Checkpoint | None) -> int:
+    """Return from where on writes may have reached the disk out of order, or not at all."""
+    directory = parts.directory
+    if checkpoint is None or directory.last_stop() is not LastStop.OUR_CRASH:
+        return scanner.NEVER
+    if not directory.last_run().may_have_lost_writes:
+        return scanner.NEVER
+    return max(checkpoint.log_offset, checkpoint.synced, parts.segments.start)
 
 
 def was_never_written(parts: Parts, start: int, stop: int) -> bool:

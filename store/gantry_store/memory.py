@@ -19,6 +19,13 @@ _MAP_HUGETLB = 0x40000
 _IN_USE = "in use"
 
 
+def locked_bytes_needed(config: StoreConfig) -> int:
+    # Two buffers take turns; of the log, the file in use and the next are locked.
+    return 2 * (
+        WRITE_BUFFER_BYTES * config.lock_buffers + config.segment_bytes * config.lock_segments
+    )
+
+
 class Memory:
     def __init__(self, config: StoreConfig) -> None:
         self._config = config
@@ -81,9 +88,7 @@ class Memory:
         try:
             set_locked(memory, True)
         except OSError as error:
-            config = self._config
-            needed = 2 * WRITE_BUFFER_BYTES * config.lock_buffers
-            needed += 2 * config.segment_bytes * config.lock_segments
+            needed = locked_bytes_needed(self._config)
             limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
             shown = "unlimited" if limit == resource.RLIM_INFINITY else f"{limit // 1024} KiB"
             self._refused(

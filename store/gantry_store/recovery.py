@@ -65,7 +65,6 @@ class _Recovery:
         self._start = 0
         self._replay_from = 0
         self._is_disk_full = False
-        # From here on, writes may have reached the disk out of order or not at all.
         self._torn_from = scanner.NEVER
         self._rebuilding: list[QueueMark] = []
 
@@ -75,8 +74,9 @@ class _Recovery:
         checkpoint = Checkpoint.read(self._config)
         self._start = parts.segments.start = log_recovery.complete_files(parts, checkpoint)
         result.was_clean = stop is LastStop.CLEAN and (checkpoint is None or checkpoint.clean)
+        self._torn_from = log_recovery.torn_from(parts, checkpoint)
         if stop is LastStop.OUR_CRASH:
-            self._note_lost_cache(checkpoint)
+            self._note_lost_writes()
         else:
             ours = checkpoint is not None and self._start <= checkpoint.log_offset
             result.was_foreign = self._has_data(
@@ -95,6 +95,7 @@ class _Recovery:
         self._adopt_index(checkpoint, surveyed)
         result.confirmed = checkpoint.confirmed if self._config.replicated else scanner.NEVER
         known_end = result.was_clean and not surveyed
+        self._check_log_reaches(checkpoint)
         self._recall_damage(checkpoint)
         end = self._replay(checkpoint.log_offset if known_end else scanner.NEVER)
         if end < checkpoint.log_offset:
@@ -118,13 +119,9 @@ class _Recovery:
 
     # The log
 
-    def _note_lost_cache(self, checkpoint: Checkpoint | None) -> None:
+    def _note_lost_writes(self) -> None:
         run = self._parts.directory.last_run()
-        if not (run.has_rebooted or run.has_failed):
-            return
-        if checkpoint is not None:
-            self._torn_from = max(checkpoint.log_offset, checkpoint.synced, self._start)
-        if not run.was_sync_flush:
+        if run.may_have_lost_writes and not run.was_sync_flush:
             cause = "its disk failed" if run.has_failed else "its machine has restarted since"
             self._result.report_loss(
                 f"the broker did not stop cleanly under ASYNC_FLUSH, and {cause}"
@@ -164,6 +161,12 @@ class _Recovery:
             if queue and queue.count == record.queue_offset and queue.last_log_offset < position:
                 parts.reserve_offsets(queue, queue.count + 1, position)
             position += record.size
+
+    def _check_log_reaches(self, checkpoint: Checkpoint) -> None:
+        """If the checkpoint's last record is not there, replay its segment to see what is."""
+        last = max((mark.last_log_offset for mark in checkpoint.queues), default=-1)
+        if self._start <= last < self._replay_from and self._parts.intact_record(last) is None:
+            self._replay_from = self._parts.segments.base_of(last)
 
     def _recall_damage(self, checkpoint: Checkpoint) -> None:
         """Look again at what was damaged before the replay's start."""

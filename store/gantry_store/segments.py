@@ -13,6 +13,10 @@ WARMING_BYTES = 1024 * 1024
 MAX_RESERVED_FREE_BYTES = 256 * 1024 * 1024
 
 
+def free_bytes_needed(segment_bytes: int) -> int:
+    return segment_bytes + min(segment_bytes // 4, MAX_RESERVED_FREE_BYTES)
+
+
 class Segments:
     def __init__(self, config: StoreConfig, disk: Disk) -> None:
         self.size = config.segment_bytes
@@ -35,7 +39,7 @@ class Segments:
 
     def create(self, base: int) -> int:
         """Preallocate a segment durably, and return its descriptor. It blocks."""
-        needed = self.size + min(self.size // 4, MAX_RESERVED_FREE_BYTES)
+        needed = free_bytes_needed(self.size)
         if not self.path(base).exists() and (free := self._disk.free_bytes(self._folder)) < needed:
             raise OSError(errno.ENOSPC, f"{free:,} bytes are free and a new file needs {needed:,}")
         descriptor = self._disk.open(self.path(base))

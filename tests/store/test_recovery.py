@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 from gantry_store import cutting
+from gantry_store.directory import read_format
 from gantry_store.disk import Disk
 from gantry_store.errors import CannotOpen
 from gantry_store.state import State, Table
@@ -195,3 +196,49 @@ async def test_a_store_that_we_cannot_read_is_refused_untouched(
     with pytest.raises(CannotOpen, match=cause):
         await open_store()
     assert set(config.root.rglob("*")) == before
+
+
+async def test_a_log_that_is_not_where_it_was_is_not_taken_for_lost(config, open_store, tmp_path):
+    await crashed_after_checkpoint(open_store)
+    with pytest.raises(CannotOpen, match="storePathCommitLog"):
+        await open_store(replace(config, log_directory=tmp_path / "unmounted"))
+    await assert_holds(await open_store(), range(300))
+
+
+async def test_a_log_shorter_than_its_checkpoint_is_reported_as_a_loss(open_store):
+    store, appended = await crashed_after_checkpoint(open_store)
+    for each in appended[190:]:
+        overwrite(store, each.log_offset, bytes(each.end - each.log_offset))
+    store = await open_store()
+    assert "before its checkpoint" in store.recovered.possible_losses[0]
+    assert (await fill(store, [400]))[0].queue_offset == 100
+
+
+@pytest.mark.parametrize(
+    "garble",
+    [
+        lambda text: text.replace('"checksummedFrom": 0', '"checksummedFrom": 9'),
+        lambda text: text.replace("16384", "16385"),
+        lambda text: '{"version": 1e999}',
+        lambda text: "[" * 100_000,
+        lambda text: "",
+    ],
+)
+async def test_a_garbled_format_file_is_reported_and_replaced(config, open_store, garble, caplog):
+    await crashed_after_checkpoint(open_store)
+    path = config.own_path / "format.json"
+    path.write_text(garble(path.read_text()))
+    await assert_holds(await open_store(), range(300))
+    assert caplog.text.count("format.json is garbled") == 1
+    assert read_format(config)["segmentBytes"] == config.segment_bytes
+
+
+async def test_a_snapshot_with_a_changed_digit_is_not_believed(config, open_store, caplog):
+    store = await open_store()
+    state, table = await with_table(store)
+    state.update(table, {"offset": 1000})
+    await store.close()
+    path = config.root / "config/rows.json"
+    path.write_text(path.read_text().replace('"offset": 1000', '"offset": 9000'))
+    _, table = await with_table(await open_store())
+    assert (table.rows, "fails its checksum" in caplog.text) == ({"offset": 1000}, True)

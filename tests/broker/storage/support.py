@@ -44,3 +44,13 @@ def send_until_refused(wire):
 
 def await_sends(wire):
     wait_until(lambda: wire.ask(send_request("orders", b"again")).code == 0, "sends to resume")
+
+
+def flip_a_bit_in(store, body):
+    for path in (store / "commitlog").iterdir():
+        if (position := path.read_bytes().find(body)) >= 0:
+            with path.open("r+b") as file:
+                file.seek(position)
+                file.write(bytes([body[0] ^ 1]))
+            return
+    raise AssertionError(f"{body[:20]} is not in the log")

@@ -1,0 +1,203 @@
+"""Damage that a running store meets: in its queues, which the log mends, and in its log."""
+
+import errno
+import os
+import shutil
+from dataclasses import replace
+from random import Random
+
+import pytest
+
+from gantry_protocol.records import java_hash
+from gantry_store.damage import Damage
+from gantry_store.disk import Disk
+from gantry_store.store import Message
+from tests.store.messages import body_of, fill, find, numbers_in, overwrite, read_queue
+
+ALL = list(range(300))
+
+
+async def filled(open_store, disk=None):
+    """Reopened, so that only files hold the entries."""
+    store = await open_store()
+    appended = await fill(store, ALL)
+    await store.close()
+    return await open_store(disk=disk), appended
+
+
+def queue_files(config):
+    return sorted((config.queue_path / "orders/0").iterdir())
+
+
+def change(path, position, data):
+    with path.open("r+b") as file:
+        file.seek(position)
+        file.write(data)
+
+
+def add_replica(store):
+    """Give the store a replica that has its log as it is now."""
+    log = b"".join(path.read_bytes() for path in sorted(store.config.log_path.iterdir()))
+
+    async def read(log_offset, size):
+        return log[log_offset : log_offset + size]
+
+    store.mender.read_replica = read
+    return read
+
+
+HARMS = {
+    "a deleted file": lambda files: files[2].unlink(),
+    "a deleted first file": lambda files: files[0].unlink(),
+    "a deleted folder": lambda files: shutil.rmtree(files[0].parent),
+    "a short last file": lambda files: os.truncate(files[-1], 130),
+    "zeros": lambda files: change(files[2], 110, bytes(200)),
+    "noise": lambda files: change(files[2], 110, Random(0).randbytes(200)),
+    "an entry twice": lambda files: change(files[2], 100, files[2].read_bytes()[80:100]),
+    "a smaller size": lambda files: change(files[2], 108, (100).to_bytes(4)),
+    "the other queue's file": lambda files: shutil.copy(
+        files[2].parent.with_name("1") / files[2].name, files[2]
+    ),
+}
+
+
+@pytest.mark.parametrize("harm", HARMS)
+async def test_bad_entries_are_rebuilt_and_no_message_is_skipped(config, open_store, harm):
+    store, _ = await filled(open_store)
+    files = queue_files(config)
+    sound = [path.read_bytes() for path in files]
+    HARMS[harm](files)
+    assert await numbers_in(store) == ALL
+    assert (store.mender.rebuilt_entries > 0, store.reader.damaged) == (True, {})
+    assert [path.read_bytes() for path in files] == sound
+
+
+async def test_a_tag_filter_does_not_pass_over_zeroed_entries(config, open_store):
+    store, _ = await filled(open_store)
+    change(queue_files(config)[2], 0, bytes(400))
+    queue, tags = store.queues.get("orders", 0), frozenset([java_hash("tag-0")])
+    selection = await store.reader.select(queue, 0, 150, 150, 1 << 20, tags)
+    assert [each.body for each in selection.records()] == [body_of(n) for n in range(0, 300, 6)]
+
+
+async def test_entries_are_not_rebuilt_from_a_deleted_topic_of_the_name(config, open_store):
+    store = await open_store()
+    await fill(store, range(1000, 1100))
+    store.delete_topic("orders")
+    await store.close()
+    store, _ = await filled(open_store)
+    shutil.rmtree(config.queue_path / "orders")
+    assert await numbers_in(store) == ALL
+
+
+async def test_entries_are_rebuilt_on_a_full_disk(config, open_store):
+    class FullDisk(Disk):
+        is_full = False
+
+        def write_files(self, writes):
+            if self.is_full:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            super().write_files(writes)
+
+    store, _ = await filled(open_store, disk := FullDisk())
+    queue_files(config)[2].unlink()
+    disk.is_full = True
+    assert await numbers_in(store) == ALL
+
+
+async def test_bad_entries_do_not_make_expiry_hide_messages(config, open_store):
+    store, appended = await filled(open_store)
+    for path in queue_files(config)[1:4]:
+        path.unlink()
+    await store.upkeep.expire_before(config.segment_bytes)
+    assert await numbers_in(store) == [n for n in ALL if appended[n].log_offset >= store.start]
+
+
+@pytest.mark.parametrize("with_entry", [False, True])
+@pytest.mark.parametrize("with_replica", [False, True])
+async def test_a_damaged_record_is_mended_or_else_the_only_loss(
+    config, open_store, with_entry, with_replica
+):
+    store, appended = await filled(open_store)
+    if with_replica:
+        add_replica(store)
+    overwrite(store, appended[110].log_offset, bytes(60))
+    if with_entry:
+        queue_files(config)[2].unlink()
+    assert await numbers_in(store) == [n for n in ALL if with_replica or n != 110]
+    assert list(store.reader.damaged) == ([] if with_replica else [appended[110].log_offset])
+    assert store.mender.mended_records == with_replica
+
+
+async def test_a_record_read_by_its_log_offset_is_mended_too(open_store):
+    store, appended = await filled(open_store)
+    add_replica(store)
+    overwrite(store, appended[7].log_offset, bytes(60))
+    assert (await store.reader.record_at(appended[7].log_offset)).body == body_of(7)
+
+
+async def test_a_replica_with_the_same_damage_mends_nothing(open_store):
+    store, appended = await filled(open_store)
+    overwrite(store, appended[7].log_offset + 90, b"!")
+    add_replica(store)
+    assert await numbers_in(store) == [n for n in ALL if n != 7]
+    assert (store.mender.mended_records, len(store.reader.damaged)) == (0, 1)
+
+
+@pytest.mark.parametrize("restarts", [0, 2])
+async def test_what_recovery_found_is_mended_with_entries_and_keys(config, open_store, restarts):
+    store = await open_store()
+    appended = await fill(store, ALL)
+    replica = add_replica(store)
+    await store.close(cleanly=False)
+    sorted(config.log_path.iterdir())[1].unlink()
+    overwrite(store, appended[298].log_offset + 90, b"!")  # The last of its queue.
+    lost = [n for n in ALL if appended[n].log_offset // config.segment_bytes == 1] + [298]
+    for _ in range(restarts):
+        await (await open_store()).close()
+    store = await open_store()
+    assert await numbers_in(store) == [n for n in ALL if n not in lost]
+    assert (len(store.recovered.damage), store.queues.get("orders", 0).count) == (2, 150)
+    store.mender.read_replica = replica
+    await store.mender.mend_all()
+    for _ in range(2):
+        assert (await numbers_in(store), store.reader.damaged) == (ALL, {})
+        assert [await find(store, n) for n in lost[::10]] == [[body_of(n)] for n in lost[::10]]
+        await store.close()
+        store = await open_store()
+
+
+async def test_an_offset_that_was_given_out_again_is_not_taken_back(open_store):
+    store = await open_store()
+    appended = await fill(store, range(10))
+    replica = add_replica(store)
+    await store.close(cleanly=False)
+    overwrite(store, appended[8].log_offset, bytes(60))
+    store = await open_store()
+    await fill(store, [10])
+    store.mender.read_replica = replica
+    await store.mender.mend_all()
+    assert await numbers_in(store) == [0, 1, 2, 3, 4, 5, 6, 7, 9, 10]
+    assert list(store.reader.damaged) == [appended[8].log_offset]
+
+
+async def test_a_record_larger_than_one_piece_is_mended(config, open_store):
+    store = await open_store(replace(config, segment_bytes=1 << 21))
+    body = Random(0).randbytes(700_000)
+    await store.log.until_confirmed(store.append(Message("orders", 0, body)).end)
+    add_replica(store)
+    overwrite(store, 500_000, bytes(10))
+    assert [record.body for record in await read_queue(store, "orders", 0)] == [body]
+
+
+def test_known_damage_agrees_with_a_set_of_offsets():
+    random, damage, offsets = Random(0), Damage(), set()
+    for _ in range(500):
+        start, size = random.randrange(100), random.randrange(1, 20)
+        if random.random() < 0.5:
+            damage.remove(start, start + size)
+            offsets -= set(range(start, start + size))
+        elif damage.add(start, size):
+            offsets |= set(range(start, start + size))
+        assert set(filter(damage.covers, range(120))) == offsets
+        assert sum(damage.sizes.values()) == len(offsets)
