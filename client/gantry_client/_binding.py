@@ -18,7 +18,7 @@ class PerLoop(Generic[C]):
     def __init__(
         self, make: Callable[[], C], succeed: Callable[[C, C], None] = lambda *_: None
     ) -> None:
-        """`succeed(new, old)` is called when an object replaces one whose loop has closed."""
+        """`succeed(new, old)` is called, and may refuse, when the old one's loop has closed."""
         self._make = make
         self._succeed = succeed
         self._value: C | None = None
@@ -44,14 +44,19 @@ class PerLoop(Generic[C]):
                 "This client is in use on another event loop. Make one for each loop, or use the "
                 "blocking class, which any thread may call."
             )
-        self._value, self._loop, self._pid = self._make(), loop, os.getpid()
+        value = self._make()
         if old is not None:
-            self._succeed(self._value, old)
-        return self._value
+            self._succeed(value, old)
+        self._value, self._loop, self._pid = value, loop, os.getpid()
+        return value
 
     async def close(self, must_not_wait: Callable[[C], bool] = lambda _: False) -> None:
         """Return once it is closed, by whichever task, unless closing waits for the caller."""
-        value = None if self._value is None else self.get()
+        try:
+            value = None if self._value is None else self.get()
+        except ClientClosed:
+            self._closed, self._value = True, None
+            raise
         self._closed, self._value = True, None
         if value is not None:
             self.closed, self._closing = value, asyncio.create_task(value.close())

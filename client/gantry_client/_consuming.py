@@ -108,6 +108,14 @@ class ConsumerCore:
         while self._jobs and time.monotonic() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(0.02)
 
+    def succeed(self, previous: "ConsumerCore") -> None:
+        # Its connections stay open, so the group would divide the queues between the two.
+        if previous.is_started:
+            raise ClientClosed(
+                "This consumer's event loop ended before close(), so its latest offsets may be "
+                "unsaved. Open and close a consumer on one loop, or use the blocking class."
+            )
+
     def waits_for_caller(self) -> bool:
         """Whether closing needs the calling handler, or the code that it interrupted, to go on."""
         return _serving.get() is self or self.inbox.is_held_here()

@@ -4,6 +4,7 @@ import asyncio
 import bisect
 import concurrent.futures
 import contextlib
+import os
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ class Outcome:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
+        self._pid = os.getpid()
         self.settled: concurrent.futures.Future[None] = concurrent.futures.Future()
         # From here on it cannot be cancelled by a waiter that gives up.
         self.settled.set_running_or_notify_cancel()
@@ -38,8 +40,16 @@ class Outcome:
         self.is_settled = True
         self.settled.set_result(None)
 
+    def refuse_in_child(self) -> None:
+        if os.getpid() != self._pid:
+            raise ClientError(
+                "This message was queued before a fork, and only the parent learns its fate. "
+                "Call flush() before forking."
+            )
+
     async def wait(self) -> None:
         if not self.is_settled:
+            self.refuse_in_child()
             await asyncio.wrap_future(self.settled)
 
     def receipt(self, index: int, message_id: str) -> Receipt:
@@ -101,6 +111,7 @@ class SendFuture(Ticket):
 
     def _wait(self, timeout: float | None) -> None:
         _bridge.refuse_on_loop()
+        self._outcome.refuse_in_child()
         with contextlib.suppress(RuntimeError):
             if asyncio.get_running_loop() is self._outcome.loop:
                 raise ClientError("result() would block the loop that sends. Await the future.")

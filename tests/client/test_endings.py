@@ -2,19 +2,22 @@
 
 import asyncio
 import contextlib
+import gc
 import itertools
+import multiprocessing
 import sys
 import threading
 
 import pytest
 
-from gantry_client import ClientClosed, Consumer, aio
+from gantry_client import ClientClosed, ClientError, Consumer, aio
 from testbed import wait_until
 from tests.client.support import (
     PATIENCE_SECONDS,
     bodies,
     both_forms,
     committed,
+    frozen,
     numbered,
     receive,
     running,
@@ -194,3 +197,29 @@ def test_messages_that_a_loop_left_behind_are_reported(cluster, topic, caplog, c
     assert "loop ended" in caplog.text
     with pytest.raises(ClientClosed, match=r"send_nowait failed.*loop ended"):
         asyncio.run(producer.close())
+
+
+# The connections of the first loop are left to the collector, which is the mistake under test.
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_a_consumer_does_not_join_its_group_twice_from_a_second_loop(cluster, topic, group):
+    consumer = aio.Consumer(cluster.nameserver, group=group, topics=topic)
+    asyncio.run(consumer.poll(0))
+    for call in (consumer.poll, consumer.poll, consumer.close):
+        with pytest.raises(ClientClosed, match="loop ended"):
+            asyncio.run(call())
+    asyncio.run(consumer.close())
+    gc.collect()
+
+
+def test_a_child_does_not_wait_for_what_its_parent_queued(cluster, producer, topic):
+    def ask():
+        with pytest.raises(ClientError, match="before a fork"):
+            future.result()
+
+    with frozen(cluster.broker):
+        future = producer.send_nowait(topic, b"x")
+        child = multiprocessing.get_context("fork").Process(target=ask, daemon=True)
+        child.start()
+        child.join(PATIENCE_SECONDS)
+    assert child.exitcode == 0
+    assert future.result().topic == topic

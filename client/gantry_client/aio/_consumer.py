@@ -76,7 +76,9 @@ class Consumer:
             wait_for_topics,
             timeout,
         )
-        self._core = PerLoop(lambda: ConsumerCore(settings, asyncio.get_running_loop()))
+        self._core = PerLoop(
+            lambda: ConsumerCore(settings, asyncio.get_running_loop()), ConsumerCore.succeed
+        )
 
     async def __aenter__(self) -> Self:
         try:
