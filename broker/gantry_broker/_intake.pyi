@@ -1,6 +1,6 @@
+from collections.abc import Callable
 from typing import Any
 
-from gantry_broker.posting import RawDiversion
 from gantry_store._appender import Appender, NameSet
 from gantry_store._entries import Queue
 
@@ -13,7 +13,7 @@ class Intake:
         appender: Appender,
         unusual: NameSet,
         refused: NameSet,
-        divert: RawDiversion,
+        divert: Callable[[Queue, bytes, int, bool], tuple[Queue, bytes, bytes] | None],
         sys_flags: frozenset[int],
         max_body_bytes: int,
         max_timestamp: int,

@@ -11,6 +11,7 @@ from gantry_broker.arrivals import Arrivals
 from gantry_broker.consumers import Consumers
 from gantry_broker.core import Core
 from gantry_broker.deferred import wiring as deferred
+from gantry_broker.deferred.diversion import Diversion
 from gantry_broker.deliveries import Deliveries
 from gantry_broker.endpoint import Endpoint
 from gantry_broker.groups import Groups, group_tables
@@ -91,7 +92,7 @@ async def _build_core(
         leases=Leases(settings, topics, state, for_leases),
         consumers=Consumers(settings, groups),
         producers=Producers(),
-        posting=Posting(store),
+        posting=Posting(store, Diversion(settings, store)),
         traffic=Traffic(),
         registration=Registration(settings, endpoint, topics),
         is_master=is_master,

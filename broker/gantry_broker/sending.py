@@ -97,8 +97,7 @@ class Sending:
             self._store.appender,
             _UNUSUAL,
             NameSet(_OWN_PROPERTIES),
-            # It is set after this is built.
-            lambda *send: self._posting.divert_raw(*send),
+            self._posting.diversion.divert_raw,
             PLAIN_SYS_FLAGS,
             settings.max_message_size,
             MAX_TIMESTAMP_MS,

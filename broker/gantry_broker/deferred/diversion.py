@@ -50,6 +50,7 @@ class Diversion:
         self._max_bytes = store.config.segment_bytes - SEGMENT_MARGIN_BYTES
 
     def divert(self, message: Message) -> dict[str, Any]:
+        """Return fields for the reply. The append can still fail, so only the message changes."""
         properties = message.properties
         route = self._route(message.topic, properties, message.reconsume_times)
         if route is None:

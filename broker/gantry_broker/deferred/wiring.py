@@ -9,7 +9,6 @@ from gantry_broker.core import Core
 from gantry_broker.deferred.backlog import Backlog
 from gantry_broker.deferred.check_backs import CheckBacks
 from gantry_broker.deferred.decisions import Decisions
-from gantry_broker.deferred.diversion import Diversion
 from gantry_broker.deferred.halves import CHECK, PARK
 from gantry_broker.deferred.importing import Import
 from gantry_broker.deferred.journal import DELIVER
@@ -37,8 +36,6 @@ async def install(core: Core, stack: AsyncExitStack) -> None:
     decisions = Decisions(backlog.halves, is_master=core.is_master)
     check_backs = CheckBacks(core.settings, backlog.halves, core.topics, core.producers)
     recall = Recall(core.settings, timers.ledger, core.topics, is_master=core.is_master)
-    diversion = Diversion(core.settings, core.store)
-    core.posting.divert, core.posting.divert_raw = diversion.divert, diversion.divert_raw
     core.serve(
         {
             RequestCode.END_TRANSACTION: decisions.end_transaction,
