@@ -6,6 +6,7 @@ As on Apache, each check appends the half message again with its count raised.
 import asyncio
 import logging
 
+from gantry_broker.deferred._waiting import number, real_address
 from gantry_broker.deferred.halves import (
     CHECK,
     PARK,
@@ -17,7 +18,7 @@ from gantry_broker.deferred.halves import (
 )
 from gantry_broker.deferred.journal import MAX_BATCH_RECORDS
 from gantry_broker.deferred.ledger import Ledger
-from gantry_broker.deferred.waiting_records import CHECK_TIMES, HALF_ORIGIN, number, real_address
+from gantry_broker.deferred.waiting_records import CHECK_TIMES, HALF_ORIGIN
 from gantry_broker.producers import Producers
 from gantry_broker.settings import LiveSettings
 from gantry_broker.topics import Topics

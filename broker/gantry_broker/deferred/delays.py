@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Container
 
 from gantry_broker.arrivals import Arrivals
+from gantry_broker.deferred._waiting import real_address
 from gantry_broker.deferred.journal import DELIVER, MAX_BATCH_RECORDS, MOVE, Journal, Mark
 from gantry_broker.deferred.waiting_records import (
     TIMER_DELIVER,
@@ -12,7 +13,6 @@ from gantry_broker.deferred.waiting_records import (
     TIMER_RECALLS,
     Copy,
     changed_properties,
-    real_address,
 )
 from gantry_protocol import names
 from gantry_protocol.records import Record

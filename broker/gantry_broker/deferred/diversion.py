@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 from gantry_broker.checks import forbidden
+from gantry_broker.deferred._waiting import APACHE_FINEST_TICK_MS, number
 from gantry_broker.deferred.handles import encode_handle
 from gantry_broker.deferred.waiting_records import (
-    APACHE_FINEST_TICK_MS,
     CHECK_TIMES,
     HALF_ORIGIN,
     REAL_QUEUE,
@@ -13,7 +13,6 @@ from gantry_broker.deferred.waiting_records import (
     TIMER_DELIVER,
     TIMER_DUE,
     TIMER_RECALLS,
-    number,
 )
 from gantry_broker.send_requests import illegal_message
 from gantry_broker.settings import LiveSettings

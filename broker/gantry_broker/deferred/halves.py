@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container
 
+from gantry_broker.deferred._waiting import number, real_address, same_properties
 from gantry_broker.deferred.journal import DELIVER, MOVE, Journal
 from gantry_broker.deferred.ledger import Ledger
 from gantry_broker.deferred.waiting_records import (
@@ -9,9 +10,6 @@ from gantry_broker.deferred.waiting_records import (
     HALF_ORIGIN,
     Copy,
     changed_properties,
-    number,
-    real_address,
-    same_properties,
 )
 from gantry_protocol import names
 from gantry_protocol.frames import INT64_MAX

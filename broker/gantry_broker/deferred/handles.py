@@ -3,7 +3,7 @@
 import base64
 from typing import NamedTuple, Self
 
-from gantry_broker.deferred.waiting_records import number
+from gantry_broker.deferred._waiting import number
 
 
 def encode_handle(topic: str, broker: str, time_ms: int, unique_id: str) -> str:

@@ -10,6 +10,7 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from gantry_broker.deferred import apache_files
+from gantry_broker.deferred._waiting import number
 from gantry_broker.deferred.apache_topics import DeletedTopics
 from gantry_broker.deferred.backlog import Backlog
 from gantry_broker.deferred.delays import Level
@@ -17,13 +18,7 @@ from gantry_broker.deferred.journal import ACTION, MAX_BATCH_RECORDS, Mark
 from gantry_broker.deferred.ledger import Ledger
 from gantry_broker.deferred.positions import newest_record
 from gantry_broker.deferred.settled import Settled
-from gantry_broker.deferred.waiting_records import (
-    REAL_QUEUE,
-    REAL_TOPIC,
-    TIMER_DUE,
-    TIMER_RECALLS,
-    number,
-)
+from gantry_broker.deferred.waiting_records import REAL_QUEUE, REAL_TOPIC, TIMER_DUE, TIMER_RECALLS
 from gantry_broker.offsets import Offsets
 from gantry_broker.topics import Topics
 from gantry_protocol import names

@@ -12,8 +12,9 @@ import logging
 from collections.abc import AsyncIterator, Callable, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
+from gantry_broker.deferred._waiting import number, real_address
 from gantry_broker.deferred.positions import newest_record, offset_at
-from gantry_broker.deferred.waiting_records import Copy, number, real_address
+from gantry_broker.deferred.waiting_records import Copy
 from gantry_protocol.frames import INT32_MAX
 from gantry_protocol.records import Record, SysFlag
 from gantry_store._entries import Queue

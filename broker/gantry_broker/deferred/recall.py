@@ -1,16 +1,12 @@
 """Recall: a sender withdraws a timer that has not fired."""
 
 from gantry_broker.checks import forbidden
+from gantry_broker.deferred._waiting import timer_due_ms
 from gantry_broker.deferred.halves import TOO_LATE
 from gantry_broker.deferred.handles import Handle
 from gantry_broker.deferred.journal import Mark
 from gantry_broker.deferred.ledger import Ledger
-from gantry_broker.deferred.waiting_records import (
-    REAL_TOPIC,
-    TIMER_DUE,
-    TIMER_RECALLS,
-    timer_due_ms,
-)
+from gantry_broker.deferred.waiting_records import REAL_TOPIC, TIMER_DUE, TIMER_RECALLS
 from gantry_broker.settings import LiveSettings
 from gantry_broker.topics import Topics
 from gantry_protocol import names

@@ -10,15 +10,11 @@ from collections.abc import AsyncIterator, Container
 
 from gantry_broker.arrivals import Arrivals
 from gantry_broker.deferred import timer_index
+from gantry_broker.deferred._waiting import real_address, same_properties, timer_due_ms
 from gantry_broker.deferred.journal import DELIVER, MAX_BATCH_RECORDS, MOVE, Journal, Place
 from gantry_broker.deferred.ledger import SNAPSHOT_EVERY, Ledger, Snapshot
 from gantry_broker.deferred.timer_index import ENTRY, GarbledRun, TimerIndex, queue_offset_of
-from gantry_broker.deferred.waiting_records import (
-    Copy,
-    real_address,
-    same_properties,
-    timer_due_ms,
-)
+from gantry_broker.deferred.waiting_records import Copy
 from gantry_protocol import names
 from gantry_protocol.records import Record
 from gantry_store.store import Store, now_ms
