@@ -374,6 +374,7 @@ class CommitLog:
             await asyncio.sleep(0.01)
         self._writer.stop()
         self._thread.join()
+        self._files.submit(self._memory.lock_segments, {})
         self._files.shutdown()
         self._loop.remove_reader(self._done_pipe[0])
         for descriptor in self._done_pipe:

@@ -8,7 +8,8 @@ from random import Random
 
 import pytest
 
-from gantry_protocol.records import java_hash
+from gantry_protocol.records import decode_records, java_hash
+from gantry_store import scanner
 from gantry_store.damage import Damage
 from gantry_store.disk import Disk
 from gantry_store.store import Message
@@ -188,6 +189,27 @@ async def test_a_record_larger_than_one_piece_is_mended(config, open_store):
     add_replica(store)
     overwrite(store, 500_000, bytes(10))
     assert [record.body for record in await read_queue(store, "orders", 0)] == [body]
+
+
+async def test_an_unreadable_sector_is_damage_only_where_that_is_asked_for(
+    config, open_store, monkeypatch
+):
+    _, appended = await filled(open_store)
+    segment, pread = scanner.list_segments(config.log_path)[0], os.pread
+
+    def failing(descriptor, size, position):
+        if position < 8192 and position + size > 4096:
+            raise OSError(errno.EIO, "Input/output error")
+        return pread(descriptor, size, position)
+
+    monkeypatch.setattr(os, "pread", failing)
+    # Recovery must not take it for a torn tail.
+    with pytest.raises(OSError, match="Input/output"):
+        list(scanner.scan(segment))
+    stretches = scanner.scan(segment, checksummed_from=0, past_bad_sectors=True)
+    read = [each.log_offset for stretch in stretches for each in decode_records(stretch.data)]
+    in_segment = [each for each in appended if each.end <= segment.size]
+    assert read == [each.log_offset for each in in_segment if each.end <= 4096 or each[0] >= 8192]
 
 
 def test_known_damage_agrees_with_a_set_of_offsets():

@@ -66,8 +66,9 @@ def test_a_disk_without_a_free_byte_is_freed_by_retention(small_disk, broker, co
     assert wire.bodies("orders")[-1] == b"again"
 
 
-def test_unexpired_files_go_only_if_forced(broker, connect):
+def test_unexpired_files_go_only_if_forced_and_a_timer_outlives_them(broker, connect):
     wire = connect(broker.address)
+    wire.send("later", b"pending timer", properties={"TIMER_DELAY_SEC": "3600"})
     bodies, _ = send_until_refused(wire)
     assert (wire.call(329).code, min_offset(wire)) == (0, 0)
     configure(wire, cleanFileForciblyEnable="true", diskSpaceCleanForciblyRatio=60)
@@ -75,4 +76,6 @@ def test_unexpired_files_go_only_if_forced(broker, connect):
     await_sends(wire)
     *kept, last = wire.bodies("orders")
     assert (kept, last) == (bodies[-len(kept) :], b"again")
-    assert len(kept) > len(bodies) // 3
+    assert len(bodies) // 3 < len(kept) < len(bodies)
+    broker.restart()
+    assert info(connect(broker.address))["timersPending"] == "1"
