@@ -41,6 +41,15 @@ def test_figures_count_users_messages_since_the_start(new_cluster, connect):
     assert figures(connect(cluster.broker_address))["msgPutTotalTodayNow"] == "0"
 
 
+def test_pulls_of_a_backlog_are_counted(wire, topic, unique):
+    wire.ask(batch_request(topic, [(b"x", {})] * 5))
+    group = unique()
+    for offset in range(5):
+        assert wire.pull(topic, offset, group=group, maxMsgNums=1).code == 0
+    counted = wire.call(315, statsName="GROUP_PULL_NUMS", statsKey=f"{topic}@{group}")
+    assert body_of(counted)["statsDay"]["sum"] == 5
+
+
 def test_troubled_groups_are_counted(cluster, connect, wire, topic, unique):
     names = "groupsWithDifferingSubscriptions", "groupsWithSharedClientId"
     before, group = figures(wire), unique()

@@ -1,7 +1,8 @@
 import pytest
 
 import testbed.wire
-from tests.broker.admin.support import body_of, commit, put_group, put_topic
+from testbed import wait_until
+from tests.broker.admin.support import body_of, by_queue, commit, figures, put_group, put_topic
 from tests.broker.wire import pull_request, send_request
 
 
@@ -162,3 +163,38 @@ def test_acknowledged_changes_survive_a_kill(new_cluster, connect):
     assert wire.ask(send_request("gone")).code == 17
     assert (wire.max_offset("gone"), wire.max_offset("kept")) == (0, 2)
     assert wire.pull("kept", 2, group="kept").fields["nextBeginOffset"] == "1"
+
+
+def test_cleaning_drops_only_queues_without_a_topic(new_cluster, connect):
+    wire = connect(new_cluster(msgTraceTopicName="traces").broker_address)
+    wire.send("traces")
+    wire.send("kept")
+    assert wire.call(25, b"traceTopicEnable=false").code == 0
+
+    assert wire.call(316).code == 0
+    assert (wire.max_offset("traces"), wire.max_offset("kept")) == (0, 1)
+
+
+def test_slave_reports_and_refuses_changes(new_cluster, connect):
+    cluster = new_cluster()
+    slave = cluster.add_broker("broker-a", {"brokerRole": "SLAVE", "brokerId": 1})
+    master, wire = connect(cluster.broker_address), connect(slave.address)
+    put_topic(master, "t")
+    put_group(master, "g")
+    master.send("t")
+    wait_until(lambda: wire.max_offset("t") and not wire.call(351, topic="t").code, "the copy")
+
+    assert by_queue(body_of(wire.call(202, topic="t"))) == by_queue(
+        body_of(master.call(202, topic="t"))
+    )
+    assert figures(wire)["brokerActive"] == "false"
+    for refused in (
+        put_topic(wire, "t"),
+        put_group(wire, "g"),
+        wire.call(215, topic="t"),
+        wire.call(207, groupName="g"),
+        wire.call(222, topic="t", group="g", timestamp=0),
+        wire.call(353, topic="t", group="g", readable=False),
+    ):
+        assert (refused.code, "slave" in refused.remark) == (14, True)
+    assert wire.call(25, b"fileReservedTime=1").code == 0
