@@ -2,8 +2,7 @@
 
 Apache rewrites broker.conf with every key after a remote update, so each of its defaults must be
 accepted. A key is refused where running without it would surprise whoever set it: less safety,
-other data, or messages delivered differently. A field of the broker's settings wins over both
-tables.
+other data, or messages delivered differently. No key here is a field of the broker's settings.
 """
 
 from gantry_service.settings import Refusal
@@ -21,10 +20,6 @@ _REFUSED: dict[str, dict[str, str | tuple[str, ...]]] = {
         "enableRemoteEscape": "false",
     },
     "Gantry does not offer this way of replicating": {
-        "haMasterAddress": "",
-        "totalReplicas": "1",
-        "inSyncReplicas": "1",
-        "minInSyncReplicas": "1",
         "asyncLearner": "false",
         "duplicationEnable": "false",
         "lockInStrictMode": "false",
@@ -69,7 +64,7 @@ _REFUSED: dict[str, dict[str, str | tuple[str, ...]]] = {
         "fetchNamesrvAddrByAddressServer": "false",
         "fetchNameSrvAddrByDnsLookup": "false",
     },
-    "Gantry keeps its commit log in one place, under storePathRootDir": {
+    "Gantry keeps its commit log in one folder": {
         "readOnlyCommitLogStorePaths": "",
     },
     "Gantry does not throttle or switch off consumers by itself": {
@@ -80,13 +75,11 @@ _REFUSED: dict[str, dict[str, str | tuple[str, ...]]] = {
         "rejectPullConsumerEnable": "false",
     },
     "Gantry offers only Apache's default for this": {
-        "rejectTransactionMessage": "false",
         "startAcceptSendRequestTimeStamp": "0",
         "filterSupportRetry": "false",
         "litePullMessageEnable": "true",
         "validateSystemTopicWhenUpdateTopic": "true",
         "useStaticSubscription": "false",
-        "allowRecallWhenBrokerNotWriteable": "true",
         "enableRegisterProducer": "true",
         "enableCreateSysGroup": "true",
         "timerStopEnqueue": "false",
@@ -102,7 +95,6 @@ _REFUSED: dict[str, dict[str, str | tuple[str, ...]]] = {
         "maxTopicLength": "127",
         "enableCleanExpiredOffset": "false",
         "configBlackList": "configBlackList;brokerConfigPath",
-        "timerMaxDelaySec": "259200",
     },
 }
 
@@ -145,16 +137,14 @@ _IGNORED = {
         waitTimeMillsInAdminBrokerQueue waitTimeMillsInHeartbeatQueue waitTimeMillsInLitePullQueue
         waitTimeMillsInPullQueue waitTimeMillsInSendQueue waitTimeMillsInTransactionQueue
     """,
-    "Gantry deletes no messages, so watch the disk": """
-        cleanFileForciblyEnable cleanResourceInterval deleteCommitLogFilesInterval
-        deleteConsumeQueueFilesInterval deleteFileBatchMax deleteWhen
-        destroyMapedFileIntervalForcibly diskMaxUsedSpaceRatio diskSpaceCleanForciblyRatio
-        diskSpaceWarningLevelRatio fileReservedTime logicalDiskSpaceCleanForciblyThreshold
-        maxBatchDeleteFilesNum redeleteHangedFileInterval replicasPerDiskPartition
+    "tunes Apache's deletion of files, which is built differently here": """
+        deleteCommitLogFilesInterval deleteConsumeQueueFilesInterval deleteFileBatchMax
+        destroyMapedFileIntervalForcibly diskSpaceWarningLevelRatio
+        logicalDiskSpaceCleanForciblyThreshold maxBatchDeleteFilesNum redeleteHangedFileInterval
+        replicasPerDiskPartition
     """,
-    "Gantry neither warms nor locks memory": """
-        flushLeastPagesWhenWarmMapedFile timerWarmEnable transientStorePoolEnable
-        warmMapedFileEnable
+    "tunes Apache's warming of files, which is built differently here": """
+        flushLeastPagesWhenWarmMapedFile timerWarmEnable
     """,
     "compacted topics are not supported": """
         compactionCqMappedFileSize compactionMappedFileSize compactionScheduleInternal
@@ -188,13 +178,13 @@ _IGNORED = {
         compatibleWithOldNameSrv consumerOffsetUpdateVersionStep controllerAddr
         controllerHeartBeatTimeoutMills delayOffsetUpdateVersionStep dLegerGroup dLegerPeers
         dLegerSelfId enableAutoInSyncReplicas enableBatchPush fetchControllerAddrByDnsLookup
-        forwardTimeout haFlowControlEnable haHousekeepingInterval haListenPort haMaxGapNotInSync
-        haMaxTimeSlaveNotCatchup haSendHeartbeatInterval haSlaveFallbehindMax haTransferBatchSize
-        isEnableBatchPush maxChecksumRange maxHaTransferByteInSecond maxSlaveResendLength
-        offsetCheckInSlave preferredLeaderId sendHeartbeatTimeoutMillis skipPreOnline
-        storePathBrokerIdentity storePathDLedgerCommitLog storePathEpochFile
-        syncBrokerMemberGroupPeriod syncBrokerMetadataPeriod syncControllerMetadataPeriod
-        syncFromLastFile syncMasterFlushOffsetWhenStartup
+        forwardTimeout haFlowControlEnable haHousekeepingInterval haMaxGapNotInSync
+        haSendHeartbeatInterval haSlaveFallbehindMax haTransferBatchSize isEnableBatchPush
+        maxChecksumRange maxHaTransferByteInSecond maxSlaveResendLength offsetCheckInSlave
+        preferredLeaderId sendHeartbeatTimeoutMillis skipPreOnline storePathBrokerIdentity
+        storePathDLedgerCommitLog storePathEpochFile syncBrokerMemberGroupPeriod
+        syncBrokerMetadataPeriod syncControllerMetadataPeriod syncFromLastFile
+        syncMasterFlushOffsetWhenStartup
     """,
     "belongs to RocksDB, which is not supported": """
         bottomMostCompressionTypeForConsumeQueueStore cleanRocksDBDirtyCQIntervalMin
@@ -237,7 +227,7 @@ _IGNORED = {
         consumerFallbehindThreshold globalColdReadThreshold sampleSteps timerColdDataCheckIntervalMs
         usePIDColdCtrStrategy
     """,
-    "Gantry's own limits on one reply apply": """
+    "the limits named InMemory apply to every pull": """
         maxFilterMessageSize maxTransferBytesOnMessageInDisk maxTransferCountOnMessageInDisk
         pullBatchMaxMessageCount travelCqFileNumWhenGetMessage
     """,
