@@ -177,6 +177,7 @@ cdef class Outlet:
         fields["nextBeginOffset"] = lane.traffic.pulled_to[lane.queue.queue_id] = selection.next_offset
         fields["minOffset"], fields["maxOffset"] = lane.queue.first, stop
         self._reply.opaque, self._reply.binary = header.opaque, header.binary
+        lane.traffic.pulls += 1
         lane.traffic.messages_out += selection.count
         lane.traffic.bytes_out += selection.size
         return selection.send(descriptor, self._reply.encode(selection.size))

@@ -237,6 +237,7 @@ class Deliveries:
         }
         response = Command(code, fields, b"", remark)
         traffic = self._traffic.of(queue.topic, pull.group.name)
+        traffic.pulls += 1
         traffic.pulled_to[queue.queue_id] = pull.offset
         if selection is None or request.is_one_way:
             connection.respond(request, response)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 @dataclass(slots=True)
 class GroupTraffic:
+    pulls: int = 0
     messages_out: int = 0
     bytes_out: int = 0
     sent_back: int = 0

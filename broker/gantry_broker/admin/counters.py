@@ -21,7 +21,8 @@ from gantry_store.store import Store
 
 TOPIC_PUT, GROUP_GET = "TOPIC_PUT_NUMS", "GROUP_GET_NUMS"
 _OF_TOPIC = (TOPIC_PUT, "TOPIC_PUT_SIZE")
-_OF_GROUP = (GROUP_GET, "GROUP_GET_SIZE", "SNDBCK_PUT_NUMS", "DLQ_PUT_NUMS")
+_GROUP_PULLS = "GROUP_PULL_NUMS"
+_OF_GROUP = (_GROUP_PULLS, GROUP_GET, "GROUP_GET_SIZE", "SNDBCK_PUT_NUMS", "DLQ_PUT_NUMS")
 
 BROKER_PUT, BROKER_GET = ("BROKER_PUT_NUMS", ""), ("BROKER_GET_NUMS", "")
 USER_PUT = ("BROKER_PUT_NUMS_WITHOUT_SYSTEM_TOPIC", "")
@@ -87,7 +88,16 @@ class Counters:
             return
         subject = f"{topic}@{group}"
         messages = traffic.messages_out - self.totals.get((GROUP_GET, subject), 0)
-        totals = traffic.messages_out, traffic.bytes_out, traffic.sent_back, traffic.dead_lettered
+        if pulls := traffic.pulls - self.totals.get((_GROUP_PULLS, subject), 0):
+            self._add(PULLS, pulls)
+            self._pulls.renew(topic, group)
+        totals = (
+            traffic.pulls,
+            traffic.messages_out,
+            traffic.bytes_out,
+            traffic.sent_back,
+            traffic.dead_lettered,
+        )
         for name, total in zip(_OF_GROUP, totals, strict=True):
             if total:
                 self.totals[name, subject] = total
@@ -99,7 +109,6 @@ class Counters:
             self.count_topic(topic.decode())
         async for pair in paced(list(self._traffic)):
             self.count_group(*pair)
-        self._add(PULLS, self._pulls.count - self.totals.get(PULLS, 0))
 
     async def keep_sampling(self) -> None:
         while True:

@@ -1,4 +1,4 @@
-"""Watches pulls go by: how many there are, and what they subscribe to without a heartbeat."""
+"""Watches pulls go by, for what they subscribe to without a heartbeat."""
 
 import time
 
@@ -14,7 +14,6 @@ SUBSCRIPTION_SECONDS = 600
 
 class Pulls:
     def __init__(self, consumers: Consumers) -> None:
-        self.count = 0
         self._consumers = consumers
         self._subscribed_at: dict[tuple[str, str], float] = {}
 
@@ -23,12 +22,16 @@ class Pulls:
             outcome = handler(connection, request)
             # The handler has checked these fields.
             fields = request.fields
-            self.count += 1
             if int(fields["sysFlag"]) & PullFlag.SUBSCRIPTION:
                 self._subscribed_at[fields["topic"], fields["consumerGroup"]] = time.monotonic()
             return outcome
 
         return handle
+
+    def renew(self, topic: str, group: str) -> None:
+        """Note pulls that the compiled path has served, which no handler sees."""
+        if (topic, group) in self._subscribed_at:
+            self._subscribed_at[topic, group] = time.monotonic()
 
     def forget_old(self) -> None:
         oldest = time.monotonic() - SUBSCRIPTION_SECONDS
