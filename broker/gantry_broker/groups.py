@@ -91,7 +91,7 @@ def _is_group(row: Any) -> bool:
     return True
 
 
-def is_numbers_by_name(row: Any) -> bool:
+def _is_numbers_by_name(row: Any) -> bool:
     return isinstance(row, dict) and all(type(value) is int for value in row.values())
 
 
@@ -99,7 +99,7 @@ def group_tables() -> tuple[Table, Table]:
     file = "config/subscriptionGroup.json"
     return (
         Table("subscriptionGroupTable", file, _is_group),
-        Table("forbiddenTable", file, is_numbers_by_name),
+        Table("forbiddenTable", file, _is_numbers_by_name),
     )
 
 

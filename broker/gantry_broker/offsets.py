@@ -8,9 +8,9 @@ import asyncio
 import contextlib
 import json
 import logging
+import re
 from collections.abc import Callable, Mapping
 
-from gantry_broker.groups import is_numbers_by_name
 from gantry_store.errors import NoRoom, StoreUnavailable
 from gantry_store.state import State, Table
 from gantry_store.store import Store
@@ -20,10 +20,18 @@ log = logging.getLogger(__name__)
 FLUSH_SECONDS = 0.5
 
 
+def _is_offsets_by_queue(row: object) -> bool:
+    # Apache writes -1 for a consumer that has yet to find its place.
+    return isinstance(row, dict) and all(
+        re.fullmatch("[0-9]{1,10}", str(queue)) and type(offset) is int and -1 <= offset < 2**63
+        for queue, offset in row.items()
+    )
+
+
 def offset_tables() -> tuple[Table, Table]:
     return (
-        Table("offsetTable", "config/consumerOffset.json", is_numbers_by_name),
-        Table("resetOffsetTable", "gantry/resetOffset.json", is_numbers_by_name),
+        Table("offsetTable", "config/consumerOffset.json", _is_offsets_by_queue),
+        Table("resetOffsetTable", "gantry/resetOffset.json", _is_offsets_by_queue),
     )
 
 
@@ -52,7 +60,7 @@ class Offsets:
         except (ValueError, TypeError):
             log.error("%s is garbled; groups go on from their offsets in the log.", self._side_file)
             rows = {}
-        self._unwritten = {key: row for key, row in rows.items() if is_numbers_by_name(row)}
+        self._unwritten = {key: row for key, row in rows.items() if _is_offsets_by_queue(row)}
         # Left there, it would overrule newer commits after a kill.
         self._store.parts.disk.remove(self._side_file)
         self._flush_later()

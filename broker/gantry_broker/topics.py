@@ -59,6 +59,9 @@ class TopicConfig:
 
     def check(self) -> None:
         legal_topic(self.name)
+        self.check_values()
+
+    def check_values(self) -> None:
         if not (0 <= self.read_queues <= MAX_QUEUES and 0 <= self.write_queues <= MAX_QUEUES):
             raise invalid(
                 f"Topic {self.name} cannot have {self.read_queues} read and {self.write_queues} "
@@ -72,8 +75,9 @@ class TopicConfig:
 
 def _is_topic(row: Any) -> bool:
     try:
-        TopicConfig.from_json(row)
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
+        # Not its name: Apache lists a topic named after the broker, dots and all.
+        TopicConfig.from_json(row).check_values()
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RequestError):
         return False
     return True
 
