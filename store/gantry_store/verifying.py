@@ -19,7 +19,7 @@ from gantry_store.config import ENTRY_BYTES, StoreConfig
 from gantry_store.directory import LastStop, read_format
 from gantry_store.disk import Disk
 from gantry_store.parts import Parts
-from gantry_store.queue_files import ENTRY, NO_MESSAGE
+from gantry_store.queue_files import ENTRY, NO_MESSAGE, QueueFiles, queues_on_disk
 from gantry_store.scanner import Kind
 from gantry_store.state import Table, parse_snapshot
 
@@ -140,8 +140,8 @@ class _Verification:
         findings.log_end = end
 
     def _queued_end(self) -> int:
-        parts = self._parts
-        lasts = (parts.queues.files(queue).survey()[2:] for queue in parts.queues)
+        parts, config = self._parts, self._parts.config
+        lasts = (QueueFiles(config, *queue).survey()[2:] for queue in queues_on_disk(config))
         return max(
             (at + size for at, size in lasts if any(parts.read_log(max(at, 0), 8))), default=0
         )

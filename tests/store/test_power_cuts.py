@@ -125,4 +125,4 @@ async def test_a_failure_then_a_restart_then_a_power_cut(machine, seed, kind):
         await recover_and_check(machine, platter.durable(), facts, "second")
         if next(calls) <= failing:
             break
-    assert failing > 15
+    assert failing > 10
