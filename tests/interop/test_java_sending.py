@@ -34,7 +34,9 @@ def test_blocking_send_is_stored_field_for_field(stage):
     assert (stored.topic, stored.queueId, stored.queueOffset) == (topic, 2, 1)
     assert (stored.body, stored.bodyCRC) == (body, zlib.crc32(body) & 0x7FFFFFFF)
     assert (stored.tag, stored.flag, stored.sysFlag, stored.reconsumeTimes) == ("paid", 42, 0, 0)
-    assert (stored.properties["shop"], stored.properties["CLUSTER"]) == ("7", CLUSTER_NAME)
+    # Without a region in the message, a consumer of 5.x drops its traces.
+    added = {"CLUSTER": CLUSTER_NAME, "MSG_REGION": "DefaultRegion", "TRACE_ON": "true"}
+    assert {"shop": "7", **added}.items() <= stored.properties.items()
     assert before <= stored.bornTimestamp <= stored.storeTimestamp <= after
     assert stored.storeHost == stage.cluster.broker_address
     assert stored.bornHost.startswith("127.0.0.1:")
