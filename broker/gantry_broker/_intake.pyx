@@ -124,7 +124,8 @@ cdef class Intake:
         self.lanes = {}
         self._appender, self._unusual, self._sys_flags = appender, unusual, sys_flags
         self._refused, self._divert = refused, divert
-        self._max_body_bytes, self._max_timestamp, self._extra = max_body_bytes, max_timestamp, extra
+        self._max_body_bytes, self._max_timestamp = max_body_bytes, max_timestamp
+        self._extra = extra
         self._id_prefix = appender.store_host.hex().upper().encode()
         # The fields that never change are cut out of frames from the ordinary encoder.
         self._binary_fields = Command(0, reply_fields, binary=True).encode()[29:]
@@ -173,7 +174,7 @@ cdef class Intake:
         cdef int64_t queue_id, sys_flag, flag
         cdef Queue queue
         cdef bytes added
-        cdef bint is_plain
+        cdef bint is_plain, is_prepared
         if (
             frame.header.size > MAX_HEADER_BYTES
             or not 0 < frame.body.size <= self._max_body_bytes
@@ -207,9 +208,8 @@ cdef class Intake:
         queue = <Queue?>self._last_lane[queue_id]
         self._queue_id, self._recall_handle = queue_id, None
         if not is_plain or sys_flag & TRANSACTION_PREPARED:
-            route = self._divert(
-                queue, to_bytes(send.properties), frame.body.size, sys_flag & TRANSACTION_PREPARED != 0
-            )
+            is_prepared = sys_flag & TRANSACTION_PREPARED != 0
+            route = self._divert(queue, to_bytes(send.properties), frame.body.size, is_prepared)
             if route is None:
                 return False
             queue, added, self._recall_handle = route
@@ -239,7 +239,9 @@ cdef class Intake:
             at[15 - digit] = digits[(log_offset >> 4 * digit) & 15]
         return at + 16
 
-    cdef uint8_t* _put_reply(self, uint8_t* frame, const RecordView* record, Span unique_id) noexcept:
+    cdef uint8_t* _put_reply(
+        self, uint8_t* frame, const RecordView* record, Span unique_id
+    ) noexcept:
         cdef uint8_t* at = frame + 8
         cdef uint8_t* value
         if self._header.binary:

@@ -1,6 +1,6 @@
 """Serves a backlog straight from a connection's bytes: pulls like one that Python has just allowed.
 
-It decides nothing. It leaves to Python every pull that has no lane, finds nothing, or needs the disk.
+It decides nothing. Python gets every pull that has no lane, finds nothing, or needs the disk.
 """
 
 cimport cython
@@ -167,14 +167,16 @@ cdef class Outlet:
         stop = lane.queue.count_below(self._log.confirmed)
         if not lane.queue.first <= offset < stop:
             return None
-        count, size = min(count, lane.max_count), size if 0 < size < lane.max_bytes else lane.max_bytes
+        count = min(count, lane.max_count)
+        size = size if 0 < size < lane.max_bytes else lane.max_bytes
         selection = self._select_now(lane.queue, offset, stop, count, size, lane.tag_codes)
         if selection is None or not selection.count:
             return None
         if done >= 0:
             lane.commit(done)
         self._reply.fields = fields = lane.reply_fields
-        fields["nextBeginOffset"] = lane.traffic.pulled_to[lane.queue.queue_id] = selection.next_offset
+        fields["nextBeginOffset"] = selection.next_offset
+        lane.traffic.pulled_to[lane.queue.queue_id] = selection.next_offset
         fields["minOffset"], fields["maxOffset"] = lane.queue.first, stop
         self._reply.opaque, self._reply.binary = header.opaque, header.binary
         lane.traffic.pulls += 1

@@ -16,7 +16,9 @@ cdef struct Reader:
     uint8_t* scratch
 
 
-cdef const char* parse_header(int encoding, Span text, uint8_t* scratch, Header* out) noexcept nogil:
+cdef const char* parse_header(
+    int encoding, Span text, uint8_t* scratch, Header* out
+) noexcept nogil:
     cdef Reader reader = Reader(text.data, text.data + text.size, scratch)
     out.binary = encoding == 1
     out.code = out.version = out.opaque = out.flag = out.field_count = 0

@@ -74,7 +74,8 @@ cdef class Appender:
         # Store times never step back, which keeps a queue searchable by time.
         cdef timespec clock
         clock_gettime(CLOCK_REALTIME, &clock)
-        self.last_timestamp = max(self.last_timestamp, clock.tv_sec * 1000 + clock.tv_nsec // 1000000)
+        cdef int64_t now_ms = clock.tv_sec * 1000 + clock.tv_nsec // 1000000
+        self.last_timestamp = max(self.last_timestamp, now_ms)
         return self.last_timestamp
 
     cdef int reserve(self, int64_t size) except -1:
@@ -101,7 +102,9 @@ cdef class Appender:
             self.end += blank
         return True
 
-    cdef int place(self, Queue queue, RecordView* draft, Span extra, const Labels* labels) except -1:
+    cdef int place(
+        self, Queue queue, RecordView* draft, Span extra, const Labels* labels
+    ) except -1:
         """Write a draft, for which room was claimed, and fill in where it went."""
         draft.queue_id = queue.queue_id
         draft.queue_offset = queue.count
@@ -126,7 +129,9 @@ cdef class Appender:
             self.stirred.append(queue)
         return 0
 
-    cdef int index_keys(self, Queue queue, const RecordView* record, const Labels* labels) except -1:
+    cdef int index_keys(
+        self, Queue queue, const RecordView* record, const Labels* labels
+    ) except -1:
         cdef Span rest = labels.keys
         cdef const uint8_t* space
         cdef Py_ssize_t size

@@ -59,7 +59,8 @@ cdef class Entries:
         cdef Py_ssize_t more = len(older) // ENTRY_BYTES
         if more:
             self.make_room(more)
-            memmove(self.data + more * ENTRY_BYTES, self.data, (self.count - self.base) * ENTRY_BYTES)
+            held_bytes = (self.count - self.base) * ENTRY_BYTES
+            memmove(self.data + more * ENTRY_BYTES, self.data, held_bytes)
             memcpy(self.data, span_of(older).data, more * ENTRY_BYTES)
             self.base -= more
 
@@ -131,7 +132,8 @@ cdef class OpenIndex(Entries):
         self.make_room(1)
         if self.count == 1:
             self.first_timestamp, self.first_log_offset = timestamp, log_offset
-        entry = put_i64(put_i32(self.data + (self.count - self.base) * ENTRY_BYTES, key_hash), log_offset)
+        entry = put_i32(self.data + (self.count - self.base) * ENTRY_BYTES, key_hash)
+        entry = put_i64(entry, log_offset)
         entry = put_i32(entry, min(max(timestamp - self.first_timestamp, 0) // 1000, 0x7FFFFFFF))
         put_i32(entry, previous)
         put_i32(slot, self.count)

@@ -138,12 +138,13 @@ cdef class Selection:
         cdef RecordView record
         cdef Pick pick
         cdef list rejected = []
-        cdef Py_ssize_t position, fetched = 0
+        cdef Py_ssize_t position, reach, fetched = 0
         for index in range(self.count):
-            # A queue's records lie far apart, so the processor cannot guess where the next ones are.
+            # A queue's records lie far apart, so the processor cannot guess where the next are.
             while fetched < min(index + PREFETCH_RECORDS, self.count):
                 pick = self._picks[fetched]
-                for position in range(0, min(pick.size, PREFETCH_BYTES) + 63 if pick.data else 0, 64):
+                reach = min(pick.size, PREFETCH_BYTES) + 63 if pick.data else 0
+                for position in range(0, reach, 64):
                     __builtin_prefetch(pick.data + position)
                 fetched += 1
             pick = self._picks[index]
@@ -223,7 +224,9 @@ cdef class Selection:
         rest = PyBytes_FromStringAndSize(NULL, len(head) + self.size - sent)
         at = <uint8_t*>PyBytes_AS_STRING(rest)
         for index in range(-1, self.count if len(rest) else -1):
-            part = span_of(head) if index < 0 else span(self._picks[index].data, self._picks[index].size)
+            part = span_of(head)
+            if index >= 0:
+                part = span(self._picks[index].data, self._picks[index].size)
             if sent < part.size:
                 at = put_span(at, span(part.data + sent, part.size - sent))
             sent = max(sent - part.size, 0)

@@ -55,7 +55,9 @@ cdef int _write_all(int descriptor, const Piece* piece) noexcept nogil:
 
 cdef int _make_parent(const char* path) noexcept nogil:
     cdef char parent[MAX_PATH_BYTES]
-    cdef char* slash = strrchr(strcpy(parent, path), c'/') if strlen(path) < MAX_PATH_BYTES else NULL
+    cdef char* slash = NULL
+    if strlen(path) < MAX_PATH_BYTES:
+        slash = strrchr(strcpy(parent, path), c'/')
     if slash == NULL:
         return -1
     slash[0] = 0
