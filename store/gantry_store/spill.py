@@ -4,6 +4,7 @@ Recovery discards whatever lies past the checkpoint, so entries may reach their 
 even ahead of their records.
 """
 
+import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,6 +31,8 @@ class Spiller:
 
     def __init__(self, disk: Disk, appender: Appender, queues: Queues, keys: KeyIndex) -> None:
         self.unsynced_files: set[str] = set()
+        # Held to remove folders, and to sync files, which would fail if theirs went meanwhile.
+        self.removal_lock = threading.Lock()
         self._disk = disk
         self._appender = appender
         self._queues = queues
@@ -71,7 +74,8 @@ class Spiller:
 
     def perform(self, spill: Spill) -> None:
         for folder in spill.removals:
-            self._disk.remove_tree(folder)
+            with self.removal_lock:
+                self._disk.remove_tree(folder)
         self._disk.write_files(spill.writes)
         for index in spill.sealing:
             for write in self._keys.files.sealing_writes(index):

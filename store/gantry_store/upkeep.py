@@ -152,7 +152,8 @@ class Upkeep:
 
     def _write(self, checkpoint: Checkpoint, files: set[str]) -> None:
         parts = self._parts
-        parts.disk.sync_files(parts.config.root, files)
+        with parts.spiller.removal_lock:
+            parts.disk.sync_files(parts.config.root, files)
         if self._checkpointed is None:
             # Before the checkpoint, which would hide that Apache's broker wrote the log's end.
             parts.directory.save_format()

@@ -182,6 +182,27 @@ async def test_expiry_moves_queues_and_index_along(config, open_store):
     assert min((config.queue_path / "orders/0").iterdir()).name != f"{0:020d}"
 
 
+async def test_deleting_a_topic_while_its_files_are_synced_fails_nothing(open_store):
+    reached, removed = threading.Event(), threading.Event()
+
+    class RacingDisk(Disk):
+        def sync_directory(self, path):
+            if "orders" in str(path) and not reached.is_set():
+                reached.set()
+                removed.wait(0.2)  # In vain, if the removal waits as it should.
+            super().sync_directory(path)
+
+    store = await open_store(disk=RacingDisk())
+    await fill(store, range(10))
+    checkpoint = asyncio.create_task(store.upkeep.checkpoint())
+    await asyncio.to_thread(reached.wait, 60)
+    store.delete_topic("orders")
+    await store.upkeep.spill(queues=True)
+    removed.set()
+    await checkpoint
+    assert not (store.config.queue_path / "orders").exists()
+
+
 async def test_a_store_is_held_by_one_at_a_time(open_store):
     store = await open_store()
     with pytest.raises(CannotOpen, match="locked"):
