@@ -153,6 +153,8 @@ class Ledger:
             end = stamp[0]
             if end > queue.count or (end > queue.first and stamp != await self._stamp(queue, end)):
                 raise ValueError("it does not match the commit log")
+        if head["base"] > journal.queue.count > journal.queue.first:
+            raise ValueError("its queue has begun again")
         # Marks that have expired spoke only of records that have.
         if head["marks"][0] > journal.marks.first:
             self.settled, self._marks_end = Settled(head["base"], bits), head["marks"][0]

@@ -27,4 +27,8 @@ class Copy(NamedTuple):
 
 def changed_properties(record: Record, changes: dict[str, str]) -> bytes:
     """Encode a record's properties with changes. An empty value removes its property."""
-    return encode_properties(record.properties | changes | {CHECKSUM_PROPERTY: ""})
+    # As bytes: decoding would replace what is not UTF-8, and could take the rest past the limit.
+    replaced = {name.encode() for name in (*changes, CHECKSUM_PROPERTY)}
+    pairs = record.raw_properties.split(b"\x02")
+    kept = (pair + b"\x02" for pair in pairs if pair and pair.partition(b"\x01")[0] not in replaced)
+    return b"".join(kept) + encode_properties(changes)

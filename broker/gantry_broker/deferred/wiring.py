@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 from gantry_broker.core import Core
+from gantry_broker.deferred.apache_files import read_delay_offsets
 from gantry_broker.deferred.backlog import Backlog
 from gantry_broker.deferred.check_backs import CheckBacks
 from gantry_broker.deferred.decisions import Decisions
@@ -71,8 +72,12 @@ async def install(core: Core, stack: AsyncExitStack) -> None:
     stack.push_async_callback(decisions.finish)
 
 
-def _delay_offsets(backlog: Backlog) -> Command:
-    return json_reply({"offsetTable": backlog.delay_offsets()})
+async def _delay_offsets(backlog: Backlog) -> Command:
+    store, offsets = backlog.store, backlog.delay_offsets()
+    if store.parts.directory.checksummed_from > store.end:
+        # This is a slave of Apache's broker, which keeps its progress out of the log.
+        offsets = await store.reader.pool.run(read_delay_offsets, store.config.root)
+    return json_reply({"offsetTable": offsets})
 
 
 def _counts(backlog: Backlog, decisions: Decisions, recall: Recall) -> Mapping[str, object]:

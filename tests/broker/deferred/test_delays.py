@@ -24,6 +24,16 @@ def test_level_holds_a_message_for_its_time_and_keeps_its_fields(wire, topic):
     assert wire.bodies(topic, 2, subscription="due") == [b"late"]
 
 
+def test_properties_that_are_not_utf_8_arrive_as_they_were_sent(wire, topic):
+    wire.send(topic, b"first")
+    request = send_request(topic, b"raw", 0, {"DELAY": "1", "raw": "~" * 20_000}, binary=True)
+    wire.socket.sendall(request.encode().replace(b"~" * 20_000, b"\xff" * 20_000))
+    assert wire.finish(request).code == 0
+
+    wait_until(lambda: wire.max_offset(topic) == 2, "the delayed message")
+    assert b"raw\x01" + b"\xff" * 20_000 + b"\x02" in wire.read_all(topic)[1].raw_properties
+
+
 @pytest.mark.parametrize(
     ("properties", "cause"),
     [

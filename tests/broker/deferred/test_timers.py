@@ -3,6 +3,8 @@ import random
 import pytest
 
 from gantry_broker.deferred.handles import Handle, encode_handle
+from gantry_protocol.addresses import parse_offset_message_id
+from gantry_protocol.records import decode_records
 from gantry_store.store import now_ms
 from testbed import wait_until
 from tests.broker.deferred.requests import HOUR_MS, recall, send_timer, timer_request
@@ -59,6 +61,31 @@ def test_bad_timer_is_refused(wire, topic, properties, cause):
 
     assert response.code == 13
     assert cause in response.remark
+
+
+@pytest.mark.parametrize("binary", [False, True])
+@pytest.mark.parametrize(
+    ("properties", "sys_flag", "waits_in"),
+    [
+        ({"DELAY": "18"}, 0, ("SCHEDULE_TOPIC_XXXX", 17)),
+        ({"TIMER_DELIVER_MS": str(now_ms() + YEAR_MS)}, 0x301, ("rmq_sys_wheel_timer", 0)),
+        ({"TRAN_MSG": "true", "PGROUP": "shop"}, 4, ("RMQ_SYS_TRANS_HALF_TOPIC", 0)),
+    ],
+)
+def test_compiled_and_general_path_agree(wire, unique, properties, sys_flag, waits_in, binary):
+    # A topic's first send takes the general path, and opens the compiled one.
+    topic, properties = unique("topic"), properties | {"UNIQ_KEY": "AB" * 16}
+    seen = []
+    for _ in range(2):
+        fields = wire.send(topic, b"same", 3, properties, f=sys_flag, binary=binary)
+        log_offset = parse_offset_message_id(fields.pop("msgId"))[2]
+        [record] = decode_records(wire.call(33, topic=waits_in[0], offset=log_offset).body)
+        assert (record.topic, record.queue_id) == waits_in
+        assert str(record.queue_offset) == fields.pop("queueOffset")
+        seen.append((fields, record.sys_flag, record.properties | {"__CRC32#": ""}))
+
+    assert seen[0] == seen[1]
+    assert seen[0][0]["queueId"] == seen[0][2]["REAL_QID"] == "3"
 
 
 def test_recalled_timer_never_fires(wire, topic):
