@@ -127,11 +127,26 @@ class Journal:
         sizes = itertools.accumulate(place.size for place in places[:MAX_BATCH_RECORDS])
         batch = places[: max(1, sum(total <= MAX_BATCH_BYTES for total in sizes))]
         await self.store.log.until_confirmed(max(each.log_offset + each.size for each in batch))
+        if neighbours := await self._read_neighbours(batch):
+            return neighbours
         records = await self.store.reader.records_at([place.log_offset for place in batch])
         return [
             record if record is not None and record.queue_offset == place.queue_offset else None
             for place, record in zip(batch, records, strict=True)
         ]
+
+    async def _read_neighbours(self, places: Sequence[Place]) -> list[Record | None]:
+        """Read places that lie close together in one sweep, which is quicker, or else nothing."""
+        first, last = min(places), max(places)
+        count = last.queue_offset - first.queue_offset + 1
+        if count > 2 * len(places) or min(first.log_offset, last.log_offset) < 0:
+            return []
+        records, _ = await self.store.reader.records(
+            self.queue, first.queue_offset, last.queue_offset + 1, count, 2 * MAX_BATCH_BYTES
+        )
+        found = {record.log_offset: record for record in records}
+        wanted = [found.get(place.log_offset) for place in places]
+        return wanted if all(wanted) else []
 
     async def take(self, places: Sequence[Place]) -> tuple[list[Record], int]:
         """Within a turn, read a batch and drop what is damaged. Also count the places used."""
