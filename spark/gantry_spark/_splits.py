@@ -10,7 +10,7 @@ from gantry_client import Queue
 from gantry_spark._queues import Range
 
 # A Python task costs about as much as reading 50,000 rows, so small queues share one.
-ROWS_WORTH_A_TASK = 200_000
+ROWS_WORTH_A_TASK = 500_000
 
 
 def share(backlogs: Mapping[Queue, int], limit: int) -> dict[Queue, int]:
