@@ -33,8 +33,8 @@ def test_each_setting_is_used_when_set(new_cluster, connect):
     bodies = send_all(broker, numbered("a", 40, 100_000))
     wait_until(lambda: len(segments_of(broker)) == 5, "the next segment")
     wait_until(lambda: figure(status, "VmLck") == BUFFERS_KIB + 2 * SEGMENT_KIB, "locked memory")
-    # Only warming can have written the last segment.
-    assert figure(f"/proc/{broker.pid}/io", "wchar") > (5 + 3) * SEGMENT_KIB * 1024
+    written = 5 * SEGMENT_KIB * 1024 + sum(map(len, bodies))
+    wait_until(lambda: figure(f"/proc/{broker.pid}/io", "wchar") > written, "five warm segments")
     wire = connect(broker.address)
     outcomes = {name: info(wire)[name] for name in SETTINGS}
     if "[never]" in TRANSPARENT_SWITCH.read_text():

@@ -1,0 +1,127 @@
+"""Real brokers whose files are damaged, or whose machine seems to have restarted."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.broker.replication.pair import (
+    add_slave,
+    await_bodies,
+    await_in_sync,
+    numbered,
+    send_all,
+)
+from tests.broker.storage.support import SMALL, flip_a_bit_in, info
+
+pytestmark = pytest.mark.gantry_only
+
+
+def test_a_pair_mends_each_other_before_a_pull_moves_on(new_cluster, connect):
+    cluster = new_cluster(**SMALL, brokerRole="SYNC_MASTER")
+    master, slave = cluster.broker, add_slave(cluster)
+    await_in_sync(master)
+    bodies = send_all(master, numbered("a", 600))
+    await_bodies(slave, bodies)
+    for server, body in ((master, bodies[100]), (slave, bodies[500])):
+        flip_a_bit_in(server.store, body)
+        wire = connect(server.address)
+        assert wire.bodies("orders") == bodies
+        assert (info(wire)["mendedRecords"], info(wire)["damagedRecords"]) == ("1", "0")
+
+    # Here recovery finds the damage, before the slave is back.
+    master.stop()
+    flip_a_bit_in(master.store, bodies[300])
+    shutil.rmtree(master.store / "consumequeue")
+    slave.stop()
+    master.start()
+    assert info(connect(master.address))["damagedRecords"] == "1"
+    slave.start()
+    await_bodies(master, bodies)
+    assert info(connect(master.address))["damagedRecords"] == "0"
+
+
+def test_without_a_replica_damage_is_counted_and_blocks_nothing(new_cluster, connect):
+    broker = new_cluster(**SMALL).broker
+    bodies = send_all(broker, numbered("a", 600))
+    broker.restart()
+    flip_a_bit_in(broker.store, bodies.pop(100))
+    sorted((broker.store / "consumequeue/orders/0").iterdir())[3].unlink()
+    wire = connect(broker.address)
+    assert wire.bodies("orders") == bodies
+    assert (info(wire)["damagedRecords"], info(wire)["rebuiltQueueEntries"]) == ("1", "100")
+
+
+@pytest.mark.parametrize("flush", ["ASYNC_FLUSH", "SYNC_FLUSH"])
+def test_a_possible_loss_is_reported_only_after_a_reboot(new_cluster, connect, flush):
+    broker = new_cluster(**SMALL, flushDiskType=flush).broker
+    bodies = send_all(broker, numbered("a", 500))
+    for has_rebooted in (False, True):
+        broker.kill()
+        if has_rebooted:
+            mark, _, mode = (broker.store / "abort").read_text().splitlines()
+            (broker.store / "abort").write_text(f"{mark}\nan-earlier-boot\n{mode}\n")
+        broker.start()
+        wire, expected = connect(broker.address), has_rebooted and flush == "ASYNC_FLUSH"
+        assert ("possibleMessageLoss" in info(wire)) == expected
+        assert ("MAY BE LOST" in broker.log_text()) == expected
+        assert wire.bodies("orders") == bodies
+
+
+def test_a_group_past_the_end_of_its_queue_misses_no_new_message(new_cluster, connect):
+    broker = new_cluster(**SMALL).broker
+    send_all(broker, numbered("a", 5))
+    broker.stop()
+    # As Apache's broker leaves it when its offsets were flushed and its log's tail was not.
+    offsets = '{"offsetTable":{"orders@ahead":{0:9,1:2},"orders@behind":{0:3}}}'
+    (broker.store / "config/consumerOffset.json").write_text(offsets)
+    broker.start()
+    wire = connect(broker.address)
+    assert "2 group offsets" in info(wire)["possibleMessageLoss"]
+    wire.send("orders", b"new")
+    assert wire.bodies("orders", offset=wire.committed("orders", "ahead")) == [b"new"]
+    assert (wire.committed("orders", "ahead", 1), wire.committed("orders", "behind")) == (0, 3)
+
+
+def _topics(**fields):
+    return {"topicConfigTable": {"orders": {"topicName": "orders", **fields}}}
+
+
+def _groups(**fields):
+    return {"subscriptionGroupTable": {"g": {"groupName": "g", **fields}}}
+
+
+GARBLED = [
+    ("", "\0" * 300, '{"offsetTable":{"orders@g":{0:'),
+    ("[" * 100_000, '{"subscriptionGroupTable":[]}', '{"offsetTable":{"orders@g":{0:1.5e400}}}'),
+    (
+        _topics(readQueueNums=2_000_000_000),
+        _groups(retryQueueNums=10**30),
+        {"offsetTable": {"orders@g": {"first": 1}}},
+    ),
+    (
+        _topics(writeQueueNums=-1),
+        _groups() | {"dataVersion": {"counter": 10**30}},
+        {"offsetTable": {"orders@g": {"0": -(10**30)}}},
+    ),
+]
+
+
+def test_garbled_state_files_fall_back_to_the_last_good_state(new_cluster, connect):
+    cluster = new_cluster(**SMALL)
+    broker, wire = cluster.broker, connect(cluster.broker_address)
+    cluster.create_topic("orders", 2)
+    send_all(broker, numbered("a", 5))
+    assert wire.call(15, topic="orders", consumerGroup="g", queueId=0, commitOffset=3).code == 0
+    names = ("topics.json", "subscriptionGroup.json", "consumerOffset.json")
+    for contents in GARBLED:
+        broker.stop()
+        for name, content in zip(names, contents, strict=True):
+            text = content if isinstance(content, str) else json.dumps(content)
+            (broker.store / "config" / name).write_text(text)
+        broker.start()
+        log = broker.log_text(since_start=True)
+        assert [name for name in names if f"{name} is garbled" not in log] == []
+        wire = connect(broker.address)
+        assert json.loads(wire.call(351, topic="orders").body)["readQueueNums"] == 2
+        assert wire.committed("orders", "g") == 3
