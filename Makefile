@@ -2,6 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 KERNELS := $(wildcard */gantry_*/*.pyx */gantry_*/*.pxd */gantry_*/*/*.pyx)
+# Tests mostly wait for servers, so more workers than cores pay off. 0 runs them in one process.
+WORKERS ?= 3
+PYTEST = $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
 export PYTHON
 # The recipe reads it from the environment, so that a file's name stays text.
 unexport INPUT
@@ -14,7 +17,7 @@ demo: needs-java .venv/built
 	@$(BIN)/python examples/flash_sale/demo.py $${DEMO_INPUT:+--input "$$DEMO_INPUT"}
 
 test: needs-peers lint
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 lint: .venv/tools
 	$(BIN)/ruff check .
@@ -24,7 +27,7 @@ lint: .venv/tools
 
 # The same scenarios against Apache's servers, which shows that the tests themselves are right.
 test-apache: needs-peers .venv/tools
-	$(BIN)/pytest --broker apache tests/interop tests/client tests/cli tests/examples $(ARGS)
+	$(PYTEST) --broker apache tests/interop tests/client tests/cli tests/examples $(ARGS)
 
 bench: needs-peers .venv/tools
 	$(BIN)/python -m bench $(ARGS)
