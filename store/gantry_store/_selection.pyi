@@ -32,12 +32,17 @@ class Selection:
     def next_offset(self) -> int: ...
     @property
     def first_log_offset(self) -> int: ...
+    @property
+    def last_log_offset(self) -> int: ...
     def segment_bases(self, segment_bytes: int) -> set[int]: ...
     def point_into(self, mappings: dict[int, mmap], segment_bytes: int) -> bool:
         """Use mapped segments, by base offset. False if one is missing."""
 
     def read_from(self, descriptor: int, base: int, segment_bytes: int) -> None:
         """Read the records that lie in one segment, without the GIL."""
+
+    def read_cached(self, descriptor: int, base: int, segment_bytes: int) -> bool:
+        """Do the same from the page cache alone. False if that would have meant waiting."""
 
     def verify(self, checksummed_from: int) -> list[tuple[int, int, int]]:
         """Drop what is not the intact record that its entry names.

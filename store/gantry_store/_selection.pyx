@@ -15,6 +15,17 @@ from gantry_protocol._records cimport (
 from gantry_store._entries cimport ENTRY_BYTES, NO_MESSAGE, Queue
 
 cdef extern from *:
+    """
+    static ssize_t pread_cached(int descriptor, void* target, size_t size, off_t position) {
+    #ifdef RWF_NOWAIT
+        struct iovec vector = {target, size};
+        return preadv2(descriptor, &vector, 1, position, RWF_NOWAIT);
+    #else
+        return -1;
+    #endif
+    }
+    """
+    Py_ssize_t pread_cached(int descriptor, void* target, size_t size, int64_t position) nogil
     void __builtin_prefetch(const void* address) nogil
 
 cdef enum:
@@ -78,6 +89,10 @@ cdef class Selection:
     def first_log_offset(self):
         return self._picks[0].log_offset if self.count else -1
 
+    @property
+    def last_log_offset(self):
+        return self._picks[self.count - 1].log_offset if self.count else -1
+
     def segment_bases(self, int64_t segment_bytes):
         cdef Py_ssize_t index
         cdef int64_t base, previous = -1
@@ -108,30 +123,46 @@ cdef class Selection:
         return True
 
     def read_from(self, int descriptor, int64_t base, int64_t segment_bytes):
-        cdef Py_ssize_t index, last, size
-        cdef uint8_t* at
-        cdef bint whole
+        cdef uint8_t* target = self._buffer()
+        with nogil:
+            self._read(descriptor, base, segment_bytes, target, False)
+
+    def read_cached(self, int descriptor, int64_t base, int64_t segment_bytes):
+        return self._read(descriptor, base, segment_bytes, self._buffer(), True)
+
+    cdef uint8_t* _buffer(self) except NULL:
         if not self._owners or type(self._owners[-1]) is not bytes:
             self._owners.append(PyBytes_FromStringAndSize(NULL, self.size))
-        at = <uint8_t*>PyBytes_AS_STRING(self._owners[-1])
-        with nogil:
-            index = 0
-            while index < self.count:
-                # Records that are neighbours in the log are read in one call.
-                last, size = index, self._picks[index].size
-                while last + 1 < self.count and self._picks[last + 1].log_offset == (
-                    self._picks[index].log_offset + size
-                ):
-                    last += 1
-                    size += self._picks[last].size
-                whole = 0 <= self._picks[index].log_offset - base < segment_bytes and (
-                    pread(descriptor, at, size, self._picks[index].log_offset - base) == size
-                )
-                while index <= last:
-                    if whole:
-                        self._picks[index].data = at
-                    at += self._picks[index].size
-                    index += 1
+        return <uint8_t*>PyBytes_AS_STRING(self._owners[-1])
+
+    cdef bint _read(
+        self, int descriptor, int64_t base, int64_t segment_bytes, uint8_t* at, bint only_cached
+    ) noexcept nogil:
+        cdef Py_ssize_t last, size, got, index = 0
+        cdef int64_t position
+        while index < self.count:
+            # Records that are neighbours in the log are read in one call.
+            last, size = index, self._picks[index].size
+            while last + 1 < self.count and self._picks[last + 1].log_offset == (
+                self._picks[index].log_offset + size
+            ):
+                last += 1
+                size += self._picks[last].size
+            position = self._picks[index].log_offset - base
+            if not 0 <= position < segment_bytes:
+                got = -1
+            elif not only_cached:
+                got = pread(descriptor, at, size, position)
+            else:
+                got = pread_cached(descriptor, at, size, position)
+                if got != size:
+                    return False
+            while index <= last:
+                if got == size:
+                    self._picks[index].data = at
+                at += self._picks[index].size
+                index += 1
+        return True
 
     def verify(self, int64_t checksummed_from):
         cdef Py_ssize_t index, kept = 0

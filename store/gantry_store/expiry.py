@@ -34,6 +34,7 @@ async def expire(parts: Parts, worker: Worker, start: int) -> None:
     keys.sealed = [mark for mark in keys.sealed if mark.name not in expired]
     # A file's space is free only once it is neither open nor mapped.
     segments.close_before(start)
+    parts.old_segments.close()
     worker.submit(segments.take_mappings_before(start).clear)
     await worker.run(_remove, parts, [queue for queue, _, _ in ranges], expired)
 

@@ -10,6 +10,7 @@ from gantry_store.directory import Directory
 from gantry_store.disk import Disk, read_at
 from gantry_store.key_index import KeyIndex
 from gantry_store.memory import Memory
+from gantry_store.old_segments import OldSegments
 from gantry_store.queues import Queues
 from gantry_store.scanner import MAX_RECORD_BYTES
 from gantry_store.segments import Segments
@@ -22,6 +23,7 @@ class Parts:
         self.disk = disk
         self.directory = Directory(config, disk)
         self.segments = Segments(config, disk)
+        self.old_segments = OldSegments(self.segments)
         self.queues = Queues(config, self.segments)
         self.damage = Damage()
         self.memory = Memory(config)

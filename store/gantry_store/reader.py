@@ -1,14 +1,14 @@
 """Reads messages back: by queue offset, by log offset, by time and by key.
 
 Only confirmed records are seen, and each is checked against its checksum and its queue entry. The
-loop itself touches only memory: entries not yet freed, cached entries, and the log's recent end.
-Anything else is read in a pool. What fails its check goes to the mender before it is passed over.
+loop itself touches only memory: entries not yet freed, cached entries, the log's recent end, and
+the page cache. Anything else is read in a pool. What fails its check goes to the mender before it
+is passed over.
 """
 
 import asyncio
 import errno
 import itertools
-import os
 from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
@@ -77,13 +77,17 @@ class Reader:
             return None
         selection = Selection(queue, block, offset, stop, max_count, max_bytes, tag_codes)
         if selection.count and not (
-            selection.first_log_offset >= self._log.recent_from
-            and selection.point_into(self._segments.mappings, self._segments.size)
+            self._find_in_memory(selection)
             # The slow way looks into whatever is wrong.
             and not selection.verify(self._parts.directory.checksummed_from)
         ):
             return None
         return selection
+
+    def _find_in_memory(self, selection: Selection) -> bool:
+        if selection.first_log_offset < self._log.recent_from:
+            return self._parts.old_segments.read_cached(selection)
+        return selection.point_into(self._segments.mappings, self._segments.size)
 
     async def select(
         self,
@@ -106,7 +110,7 @@ class Reader:
             if selection is not None:
                 return selection
             selection = Selection(queue, block, offset, stop, max_count, max_bytes, tag_codes)
-            await self.pool.run(self._load, selection)
+            await self._parts.old_segments.read(selection, self.pool)
             rejected = [
                 each
                 for each in selection.verify(self._parts.directory.checksummed_from)
@@ -182,18 +186,6 @@ class Reader:
         self._cached_bytes += len(block) + _CACHE_OVERHEAD_BYTES
         while self._cached_bytes > MAX_CACHED_BYTES:
             self._cached_bytes -= len(self._blocks.popitem(last=False)[1]) + _CACHE_OVERHEAD_BYTES
-
-    def _load(self, selection: Selection) -> None:
-        segments = self._segments
-        for base in selection.segment_bases(segments.size):
-            try:
-                descriptor = os.open(segments.path(base), os.O_RDONLY)
-            except FileNotFoundError:
-                continue
-            try:
-                selection.read_from(descriptor, base, segments.size)
-            finally:
-                os.close(descriptor)
 
     # By log offset
 

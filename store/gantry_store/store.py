@@ -243,6 +243,7 @@ class Store:
             await self.log.close()
             self.reader.pool.shutdown()
             self.mender.worker.shutdown()
+            parts.old_segments.close()
             parts.segments.close()
         try:
             if cleanly:

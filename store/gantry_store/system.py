@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _CGROUP_LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# One call reads no more than the device's own read-ahead, which is this much by default.
+_READ_AHEAD_STEP_BYTES = 128 * 1024
 
 
 def allocate(descriptor: int, size: int) -> None:
@@ -52,6 +54,13 @@ def data_ranges(descriptor: int, start: int, stop: int) -> Iterator[tuple[int, i
             return
         if first < stop:
             yield first, min(start, stop)
+
+
+def read_ahead(descriptor: int, start: int, size: int) -> None:
+    """Have the system begin to read a stretch of a file into the page cache."""
+    if sys.platform == "linux":
+        for position in range(start, start + size, _READ_AHEAD_STEP_BYTES):
+            os.posix_fadvise(descriptor, position, _READ_AHEAD_STEP_BYTES, os.POSIX_FADV_WILLNEED)
 
 
 def boot_id() -> str:

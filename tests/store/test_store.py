@@ -1,7 +1,9 @@
 import asyncio
 import errno
+import os
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -180,6 +182,39 @@ async def test_expiry_moves_queues_and_index_along(config, open_store):
         assert (idle.first, idle.count) == (5, 5)
     assert min(config.log_path.iterdir()).name == f"{4 * config.segment_bytes:020d}"
     assert min((config.queue_path / "orders/0").iterdir()).name != f"{0:020d}"
+
+
+def reads_without_waiting(path):
+    with path.open("rb") as file:
+        try:
+            return os.preadv(file.fileno(), [bytearray(1)], 0, os.RWF_NOWAIT) == 1
+        except OSError:  # tmpfs and some overlays cannot tell.
+            return False
+
+
+def open_segments(config):
+    targets = (os.path.realpath(link) for link in Path("/proc/self/fd").iterdir())
+    return {Path(each).name for each in targets if each.startswith(str(config.log_path))}
+
+
+async def test_old_segments_are_read_from_the_page_cache_and_let_go(config, open_store):
+    store = await open_store()
+    await fill(store, range(600))
+    await store.close()
+    store = await open_store()
+    queue, oldest = store.queues.get("orders", 0), f"{0:020d}"
+    assert store.reader.select_now(queue, 0, 4, 4, 1 << 20) is None
+    await store.reader.select(queue, 0, 4, 4, 1 << 20)
+    cached = store.reader.select_now(queue, 4, 8, 4, 1 << 20)
+    assert (cached is not None) == reads_without_waiting(config.log_path / oldest)
+    selection = cached or await store.reader.select(queue, 4, 8, 4, 1 << 20)
+    assert [each.body for each in selection.records()] == [body_of(n) for n in (8, 10, 12, 14)]
+    assert oldest in open_segments(config)
+    await store.upkeep.expire_before(config.segment_bytes)
+    assert not [name for name in open_segments(config) if name.startswith(oldest)]
+    await store.reader.select(queue, queue.first, queue.first + 4, 4, 1 << 20)
+    await store.close()
+    assert open_segments(config) == set()
 
 
 async def test_deleting_a_topic_while_its_files_are_synced_fails_nothing(open_store):
