@@ -4,8 +4,10 @@ BIN := .venv/bin
 KERNELS := $(wildcard */gantry_*/*.pyx */gantry_*/*.pxd */gantry_*/*/*.pyx)
 # Tests mostly wait for servers, so more workers than cores pay off. 0 runs them in one process.
 WORKERS ?= 3
-PYTEST = $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
+PYTEST = $(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup
 export PYTHON
+# Without cached bytecode, each of the hundreds of servers that tests start compiles its source.
+unexport PYTHONDONTWRITEBYTECODE
 # The recipe reads it from the environment, so that a file's name stays text.
 unexport INPUT
 demo: export DEMO_INPUT := $(value INPUT)

@@ -25,6 +25,9 @@ SETTINGS = {
     "maxIndexNum": 200_000,
 }
 
+# The tests of each of these folders run in one worker. Elsewhere those of each file do.
+SHARING_JVMS = ("interop", "spark")
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -39,7 +42,12 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "gantry_only: deselected under --broker apache")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        folder = item.path.parent.name
+        group = folder if folder in SHARING_JVMS else f"{folder}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
     if config.getoption("--broker") == "apache":
         ours = [item for item in items if item.get_closest_marker("gantry_only")]
         config.hook.pytest_deselected(items=ours)

@@ -69,7 +69,9 @@ def built(clone, tmp_path_factory):
     """A wheel made from the source archive, and an installation from git, built side by side."""
     dist, from_git = tmp_path_factory.mktemp("dist"), Installation(tmp_path_factory.mktemp("git"))
     with ThreadPoolExecutor() as pool:
-        installing = pool.submit(from_git.install, f"gantrymq[server] @ git+{clone.as_uri()}")
+        # pip before 24.1 wants a host in the address.
+        requirement = f"gantrymq[server] @ git+file://localhost{clone}"
+        installing = pool.submit(from_git.install, requirement)
         run([sys.executable, "-m", "build", "--outdir", dist, clone], cwd=dist, env=ENVIRONMENT)
         installing.result()
     (wheel,) = dist.glob("*.whl")
