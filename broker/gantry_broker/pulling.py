@@ -185,8 +185,7 @@ class Pulling:
         if offset is None or not self._store.takes_appends:
             return False
         self._offsets.reset_delivered(*place)
-        if offset == pull.offset:
-            return False
+        # Even one that asks for that very offset: it may still hold earlier messages, and commit.
         self._deliveries.redirect(pull, offset, "OFFSET_RESET")
         return True
 

@@ -116,6 +116,5 @@ DIFFERENCES = [
     _code("send of nothing|batch that is garbled", 1, 13, "Producers would retry on 1."),
     # The rest
     _code("commit by a new group", 26, 0, "As on 4.9, it needs no heartbeat or pull before."),
-    _code("pull from where a reset leads", 21, 19, "A consumer that is there need not restart."),
     _code("POP assignment", 1, 3, "POP is not supported."),
 ]

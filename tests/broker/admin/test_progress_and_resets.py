@@ -96,6 +96,16 @@ def test_reset_reaches_a_waiting_consumer_and_outlasts_its_stale_commit(wire, to
     assert wire.committed(topic, group) == 0
 
 
+@pytest.mark.parametrize("flags", [4, 5], ids=["commits apart", "commits with its pull"])
+def test_skip_reaches_a_consumer_that_has_fetched_the_whole_backlog(wire, topic, group, flags):
+    fill(wire, topic)
+    assert wire.call(222, topic=topic, group=group, timestamp=-1).code == 0
+    moved = wire.pull(topic, 3, group=group, sysFlag=flags, commitOffset=1)
+    assert (moved.code, moved.fields["nextBeginOffset"]) == (21, "3")
+    assert wire.committed(topic, group) == 3
+    assert wire.pull(topic, 3, group=group).code == 19
+
+
 @pytest.mark.parametrize(
     ("fields", "code"),
     [
