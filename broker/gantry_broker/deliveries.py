@@ -82,7 +82,7 @@ class Deliveries:
         self._reader = store.reader
         self._arrivals = arrivals
         self._traffic = traffic
-        self._is_master = is_master
+        self.is_master = is_master
         self._loop = asyncio.get_running_loop()
         self._holds: dict[Connection, dict[Pull, _Hold]] = {}
         self._hold_count = 0
@@ -107,9 +107,9 @@ class Deliveries:
     def _serve_outside(self, pull: Pull) -> None:
         queue, offset = pull.queue, pull.offset
         # A slave may lack what its master has, so it must never move a consumer.
-        if self._is_master and offset < queue.first:
+        if self.is_master and offset < queue.first:
             self.redirect(pull, queue.first, "OFFSET_TOO_SMALL")
-        elif self._is_master and offset > queue.count:
+        elif self.is_master and offset > queue.count:
             self.redirect(pull, self._reader.max_offset(queue), "OFFSET_OVERFLOW_BADLY")
         else:
             self._hold(pull)

@@ -6,10 +6,11 @@ is in the log before its reply.
 
 import asyncio
 import contextlib
+import functools
 import json
 import logging
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from gantry_store.errors import NoRoom, StoreUnavailable
 from gantry_store.state import State, Table
@@ -35,32 +36,75 @@ def offset_tables() -> tuple[Table, Table]:
     )
 
 
+class _Awaiting:
+    """Offsets that wait for each queue's next pull. Those that got it leave the table later."""
+
+    def __init__(self, state: State, table: Table) -> None:
+        self.table = table
+        # Shaped like the table. A slave, which cannot write, keeps them until it is promoted.
+        self.delivered: dict[str, dict[str, int]] = {}
+        self._state = state
+
+    def get(self, topic: str, group: str, queue_id: int) -> int | None:
+        if not self.table.rows:
+            return None
+        key, queue = f"{topic}@{group}", str(queue_id)
+        offset: int | None = self.table.rows.get(key, {}).get(queue)
+        return None if offset == self.delivered.get(key, {}).get(queue) else offset
+
+    def deliver(self, topic: str, group: str, queue_id: int) -> None:
+        if (offset := self.get(topic, group, queue_id)) is not None:
+            self.delivered.setdefault(f"{topic}@{group}", {})[str(queue_id)] = offset
+
+    def row(self, key: str) -> dict[str, int]:
+        delivered = self.delivered.get(key, {})
+        row = self.table.rows.get(key, {})
+        return {queue: offset for queue, offset in row.items() if delivered.get(queue) != offset}
+
+    def write(self, rows: Mapping[str, dict[str, int] | None]) -> None:
+        self._state.update(self.table, rows)
+        for key in rows:
+            self.delivered.pop(key, None)
+
+    def flush(self) -> None:
+        self.write({key: self.row(key) or None for key in self.delivered})
+
+
 class Offsets:
     """Rows are keyed `topic@group`, and hold the next offset by queue id."""
 
     def __init__(self, store: Store, state: State, tables: tuple[Table, Table]) -> None:
-        # The second holds resets that the queue's consumer has yet to be told of.
-        self.table, self._resets = tables
-        # Called with the topic and group of a reset.
-        self.on_reset: list[Callable[[str, str], None]] = []
+        self.table = tables[0]
+        # Resets that the queue's consumer has yet to be told of.
+        self._resets = _Awaiting(state, tables[1])
+        self._awaiting = (self._resets,)
+        # Called with the keys of the rows whose next pulls must be looked at.
+        self.on_reset: list[Callable[[Collection[str]], None]] = []
         self._store = store
         self._state = state
         self._unwritten: dict[str, dict[str, int]] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._shared_flush: asyncio.Task[None] | None = None
         self.table.on_change.append(self._forget_overruled)
+        for each in self._awaiting:
+            each.table.on_change.append(functools.partial(self._follow_master, each))
         self._side_file = store.config.own_path / "unwrittenOffsets"
         self._recall_unwritten()
 
+    def _unwritten_by_table(self) -> dict[str, dict[str, dict[str, int]]]:
+        delivered = {each.table.name: each.delivered for each in self._awaiting}
+        return {self.table.name: self._unwritten, **delivered}
+
     def _recall_unwritten(self) -> None:
         try:
-            rows = dict(json.loads(self._side_file.read_bytes()))
+            saved = dict(json.loads(self._side_file.read_bytes()))
+            for name, unwritten in self._unwritten_by_table().items():
+                rows = dict(saved.get(name, {}))
+                unwritten.update((key, rows[key]) for key in rows if _is_offsets_by_queue(rows[key]))
         except FileNotFoundError:
             return
         except (ValueError, TypeError):
             log.error("%s is garbled; groups go on from their offsets in the log.", self._side_file)
-            rows = {}
-        self._unwritten = {key: row for key, row in rows.items() if _is_offsets_by_queue(row)}
         # Left there, it would overrule newer commits after a kill.
         self._store.parts.disk.remove(self._side_file)
         self._flush_later()
@@ -69,6 +113,16 @@ class Offsets:
         # On a slave, its master's offsets replace those committed in the master's absence.
         for key in () if self._store.takes_appends else keys:
             self._unwritten.pop(key, None)
+
+    def _follow_master(self, awaiting: _Awaiting, keys: list[str]) -> None:
+        if not self._store.takes_appends:
+            for key in keys:
+                awaiting.delivered.pop(key, None)
+            self._announce([key for key in keys if key in awaiting.table.rows])
+
+    def _announce(self, keys: Collection[str]) -> None:
+        for listener in self.on_reset if keys else ():
+            listener(keys)
 
     def _write(self, rows: Mapping[str, dict[str, int] | None]) -> None:
         self._state.update(self.table, rows)
@@ -114,6 +168,8 @@ class Offsets:
 
     def flush(self) -> None:
         if self._store.takes_appends:
+            for each in self._awaiting:
+                each.flush()
             self._write({key: self._row(key) for key in self._unwritten})
 
     async def until_stored(self) -> None:
@@ -138,21 +194,18 @@ class Offsets:
         """Store offsets now. Under `reset`, each queue's next pull is sent to its new offset."""
         key, given = f"{topic}@{group}", {str(queue): offset for queue, offset in offsets.items()}
         if reset:
-            self._state.update(self._resets, {key: self._resets.rows.get(key, {}) | given})
+            self._resets.write({key: self._resets.row(key) | given})
         self._write({key: self._row(key) | given})
-        for listener in self.on_reset if reset else ():
-            listener(topic, group)
+        if reset:
+            self._announce([key])
 
     def pending_reset(self, topic: str, group: str, queue_id: int) -> int | None:
-        if not self._resets.rows:
-            return None
-        offset: int | None = self._resets.rows.get(f"{topic}@{group}", {}).get(str(queue_id))
-        return offset
+        return self._resets.get(topic, group, queue_id)
 
     def reset_delivered(self, topic: str, group: str, queue_id: int) -> None:
-        key = f"{topic}@{group}"
-        rest = {queue: at for queue, at in self._resets.rows[key].items() if queue != str(queue_id)}
-        self._state.update(self._resets, {key: rest or None})
+        for each in self._awaiting:
+            each.deliver(topic, group, queue_id)
+        self._flush_later()
 
     def remove(self, *, topic: str | None = None, group: str | None = None) -> None:
         """Forget the offsets of a topic, of a group, or of one group on one topic."""
@@ -161,7 +214,8 @@ class Offsets:
             for each_topic, each_group in self.pairs()
             if topic in (None, each_topic) and group in (None, each_group)
         ]
-        self._state.update(self._resets, dict.fromkeys(self._resets.rows.keys() & keys))
+        for each in self._awaiting:
+            each.write(dict.fromkeys(each.table.rows.keys() & keys))
         self._write(dict.fromkeys(keys))
 
     def close(self) -> None:
@@ -170,7 +224,7 @@ class Offsets:
         with contextlib.suppress(NoRoom, StoreUnavailable):
             self.flush()
         # What was committed to a slave during an outage counts if that slave is promoted.
-        if self._unwritten:
+        if any((unwritten := self._unwritten_by_table()).values()):
             with contextlib.suppress(OSError):
-                content = json.dumps(self._unwritten).encode()
+                content = json.dumps(unwritten).encode()
                 self._store.parts.disk.replace_file(self._side_file, content)

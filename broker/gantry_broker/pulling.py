@@ -5,6 +5,7 @@ closes when any term changes.
 """
 
 import functools
+from collections.abc import Collection
 
 from gantry_broker._outlet import Lane, Outlet, lane_key
 from gantry_broker.checks import forbidden, invalid
@@ -104,10 +105,13 @@ class Pulling:
     def _open_lane(self, pull: Pull, settings: BrokerSettings, flags: int) -> None:
         if pull.filter.matches is not None or settings.slave_read_enable:
             return
+        topic, group = pull.topic.name, pull.group.name
+        if self._offsets.pending_reset(topic, group, pull.queue.queue_id) is not None:
+            return  # A slave is still watching for the pull that delivers it.
         if self._lanes_opened >= MAX_LANES:
             self._close_lanes()
         lanes = self.outlet.lanes.setdefault(pull.connection, {})
-        key, topic, group = lane_key(pull.request.fields, flags), pull.topic.name, pull.group.name
+        key = lane_key(pull.request.fields, flags)
         if key not in lanes:
             self._lanes_opened += 1
             lanes[key] = Lane(
@@ -182,17 +186,19 @@ class Pulling:
         """Send the consumer to the offset that its group was reset to, if there is one."""
         place = pull.topic.name, pull.group.name, pull.queue.queue_id
         offset = self._offsets.pending_reset(*place)
-        if offset is None or not self._store.takes_appends:
+        # A slave's row may be out of date, so it confirms a consumer's place but never moves one.
+        if offset is None or not (self._deliveries.is_master or offset == pull.offset):
             return False
         self._offsets.reset_delivered(*place)
         # Even one that asks for that very offset: it may still hold earlier messages, and commit.
         self._deliveries.redirect(pull, offset, "OFFSET_RESET")
         return True
 
-    def _deliver_reset(self, topic: str, group: str) -> None:
+    def _deliver_reset(self, keys: Collection[str]) -> None:
         self._close_lanes()
+        wanted = set(keys)
         for pull in self._deliveries.held():
-            if (pull.topic.name, pull.group.name) == (topic, group):
+            if f"{pull.topic.name}@{pull.group.name}" in wanted:
                 self._deliveries.end_hold(pull)
 
     def _review(self, topics: set[str] | None = None, groups: set[str] | None = None) -> None:

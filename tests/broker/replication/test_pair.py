@@ -212,6 +212,34 @@ def test_offsets_committed_to_a_slave_count_once_it_is_promoted(new_pair, connec
     assert connect(slave.address).committed("orders", "billing") == 100
 
 
+def test_a_reset_that_a_slave_has_delivered_is_over(new_pair, connect):
+    master, slave = new_pair()
+    send_all(master, numbered("a", 100))
+    place = {"topic": "orders", "consumerGroup": "billing", "queueId": 0}
+    at_master, wire = connect(master.address), connect(slave.address)
+    assert at_master.call(15, **place, commitOffset=50).code == 0
+    # A backlog, so that the compiled outlet serves this consumer when the reset arrives.
+    wait_until(lambda: wire.max_offset("orders") == 100, "the messages")
+    wait_until(lambda: wire.pull("orders", 50, group="billing").code == 0, "the topic")
+    reset = {"topic": "orders", "group": "billing", "queueId": 0, "timestamp": 0, "offset": 5}
+    assert at_master.call(222, **reset).code == 0
+    master.kill()
+    wait_until(lambda: wire.committed("orders", "billing") == 5, "the reset")
+    assert wire.pull("orders", 50, group="billing", sysFlag=5, commitOffset=50).code == 0
+    assert wire.pull("orders", 50, group="billing").code == 0
+    assert wire.committed("orders", "billing") == 5
+
+    moved = wire.pull("orders", 5, group="billing")
+    assert (moved.code, moved.fields["nextBeginOffset"]) == (21, "5")
+    assert wire.call(15, **place, commitOffset=60).code == 0
+    assert wire.committed("orders", "billing") == 60
+    slave.stop()
+    take_role(slave, "ASYNC_MASTER", 0)
+    wire = connect(slave.address)
+    assert wire.pull("orders", 60, group="billing").code == 0
+    assert wire.committed("orders", "billing") == 60
+
+
 def test_a_slave_with_another_groups_log_is_never_counted(new_cluster):
     elsewhere, cluster = (
         new_cluster(**SMALL_FILES),
