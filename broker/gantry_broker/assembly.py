@@ -52,6 +52,9 @@ async def assemble(
     store.appender.store_host = endpoint.packed
     replica = await replication.claim_role(store, current.broker_role, current.broker_id, stack)
     core = await _build_core(settings, endpoint, store, reopen, stack)
+    # The newest epoch is this start's own, unless that could not be recorded.
+    own = replica.current
+    core.took_over = any(epoch.leader != own.incarnation for epoch in own.epochs[-2:])
     sending, deliveries = _serve_clients(core, stack)
     await replication.install(core, replica, stack)
     for subject in (deferred, storage, admin):

@@ -44,6 +44,8 @@ class Core:
     is_master: bool
     # Stops serving, runs a blocking change on the closed store, and starts again.
     reopen: Callable[[Callable[[], None]], None]
+    # Whether the log's last epoch was led by another incarnation, which may have had more of it.
+    took_over: bool = False
     # Each is awaited before a master deletes its log up to an offset, to append again what must
     # outlive that. If one raises, nothing is deleted.
     before_expiry: list[Callable[[int], Awaitable[None]]] = field(default_factory=list)

@@ -29,10 +29,11 @@ def _is_offsets_by_queue(row: object) -> bool:
     )
 
 
-def offset_tables() -> tuple[Table, Table]:
+def offset_tables() -> tuple[Table, Table, Table]:
     return (
         Table("offsetTable", "config/consumerOffset.json", _is_offsets_by_queue),
         Table("resetOffsetTable", "gantry/resetOffset.json", _is_offsets_by_queue),
+        Table("cutOffsetTable", "gantry/resetOffset.json", _is_offsets_by_queue),
     )
 
 
@@ -73,11 +74,14 @@ class _Awaiting:
 class Offsets:
     """Rows are keyed `topic@group`, and hold the next offset by queue id."""
 
-    def __init__(self, store: Store, state: State, tables: tuple[Table, Table]) -> None:
+    def __init__(self, store: Store, state: State, tables: tuple[Table, Table, Table]) -> None:
         self.table = tables[0]
         # Resets that the queue's consumer has yet to be told of.
         self._resets = _Awaiting(state, tables[1])
-        self._awaiting = (self._resets,)
+        # Where queues ended after a possible loss. Unlike resets they overrule no commit, as a
+        # group may only ever commit, like the one that shows a Spark job's lag.
+        self._cuts = _Awaiting(state, tables[2])
+        self._awaiting = self._resets, self._cuts
         # Called with the keys of the rows whose next pulls must be looked at.
         self.on_reset: list[Callable[[Collection[str]], None]] = []
         self._store = store
@@ -206,6 +210,29 @@ class Offsets:
         for each in self._awaiting:
             each.deliver(topic, group, queue_id)
         self._flush_later()
+
+    def note_cuts(self, ends: Mapping[tuple[str, str], Mapping[int, int]]) -> None:
+        """By topic and group: the offsets from which queues may have lost their messages."""
+        rows: dict[str, dict[str, int]] = {}
+        for (topic, group), by_queue in ends.items():
+            key = f"{topic}@{group}"
+            row = rows[key] = self._cuts.row(key)
+            for queue_id, end in by_queue.items():
+                row[str(queue_id)] = min(end, row.get(str(queue_id), end))
+        self._cuts.write(rows)
+        self._announce(rows)
+
+    def pending_cut(self, topic: str, group: str, queue_id: int) -> int | None:
+        return self._cuts.get(topic, group, queue_id)
+
+    def cut_delivered(self, topic: str, group: str, queue_id: int, cut: int) -> int:
+        """Take back what was committed beyond a cut, and return where the group goes on."""
+        self._cuts.deliver(topic, group, queue_id)
+        self._flush_later()
+        if (stored := self.get(topic, group, queue_id)) is not None and 0 <= stored <= cut:
+            return stored
+        self.commit(topic, group, queue_id, cut)
+        return cut
 
     def remove(self, *, topic: str | None = None, group: str | None = None) -> None:
         """Forget the offsets of a topic, of a group, or of one group on one topic."""

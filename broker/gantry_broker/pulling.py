@@ -94,7 +94,7 @@ class Pulling:
             filter_for(kind, expression, sql_enabled=settings.enable_property_filter),
             min(hold_ms, MAX_HOLD_MS) / 1000,
         )
-        if self._follows_reset(pull):
+        if self._follows_reset(pull) or self._is_beyond_cut(pull):
             return
         if flags & PullFlag.COMMIT_OFFSET and (done := long_field(request, "commitOffset")) >= 0:
             self._offsets.commit(topic.name, group.name, queue_id, done)
@@ -191,6 +191,19 @@ class Pulling:
             return False
         self._offsets.reset_delivered(*place)
         # Even one that asks for that very offset: it may still hold earlier messages, and commit.
+        self._deliveries.redirect(pull, offset, "OFFSET_RESET")
+        return True
+
+    def _is_beyond_cut(self, pull: Pull) -> bool:
+        """Send back a consumer that has read a lost tail, whose offsets new messages now have."""
+        place = pull.topic.name, pull.group.name, pull.queue.queue_id
+        cut = self._offsets.pending_cut(*place)
+        if cut is None or (pull.offset > cut and not self._deliveries.is_master):
+            return False
+        # Not the cut itself: a redirected consumer drops what it had fetched and not committed.
+        offset = self._offsets.cut_delivered(*place, cut)
+        if pull.offset <= cut:
+            return False
         self._deliveries.redirect(pull, offset, "OFFSET_RESET")
         return True
 

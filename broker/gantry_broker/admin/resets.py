@@ -137,6 +137,8 @@ class Resets:
             member.client.connection.notify(
                 Command(RequestCode.RESET_CONSUMER_CLIENT_OFFSET, fields, body)
             )
+        for queue_id in offsets:
+            self._offsets.reset_delivered(topic.name, group, queue_id)
         return offsets
 
     async def _clone(self, connection: Connection, request: Command) -> Command:

@@ -1,40 +1,50 @@
-"""Brings back groups whose offsets lie past their queues' ends, as after a lost tail.
+"""Brings back groups that have read past their queues' ends, as after a lost tail.
 
-Left there, a group would skip the new messages that take those offsets.
+Left there, a group would skip the new messages that take those offsets. Its stored offsets show
+only part of that: a consumer that stayed up holds its own, so each queue's next pull is checked.
 """
 
 from gantry_broker.offsets import Offsets
 from gantry_store.errors import NoRoom
 from gantry_store.store import Store
 
-# By topic and group: the end of each queue that the group is past.
-Excess = dict[tuple[str, str], dict[int, int]]
+# By topic and group: the ends of queues.
+Ends = dict[tuple[str, str], dict[int, int]]
 
 
-def offsets_past_ends(store: Store, offsets: Offsets) -> Excess:
-    """Find them at a master's start, before any send, and report them."""
-    excess: Excess = {}
+def ends_after_loss(store: Store, offsets: Offsets, *, took_over: bool) -> Ends:
+    """Find every group's ends at a master's start, before any send, if a tail may be missing."""
+    ends: Ends = {}
+    past: list[tuple[str, str]] = []
     for topic, group in offsets.pairs():
         for queue_id, offset in offsets.of(topic, group).items():
             queue = store.queues.get(topic, queue_id)
-            if offset > (end := queue.count if queue else 0):
-                excess.setdefault((topic, group), {})[queue_id] = end
-    if excess:
-        topic, group = next(iter(excess))
+            end = ends.setdefault((topic, group), {})[queue_id] = queue.count if queue else 0
+            if offset > end:
+                past.append((topic, group))
+    if past:
+        topic, group = past[0]
         store.recovered.report_loss(
-            f"{sum(map(len, excess.values()))} group offsets, among them of {group} on {topic}, "
+            f"{len(past)} group offsets, among them of {group} on {topic}, "
             "lay past their queues' ends and are set back to them"
         )
-    return excess
+    return ends if took_over or store.recovered.possible_losses else {}
 
 
-async def clamp_offsets(store: Store, offsets: Offsets, excess: Excess) -> None:
+async def clamp_offsets(offsets: Offsets, ends: Ends) -> None:
     """It raises StoreUnavailable on a full disk, and can then be run again."""
-    for (topic, group), ends in list(excess.items()):
-        while True:
-            try:
-                offsets.assign(topic, group, ends, reset=False)
-                break
-            except NoRoom as no_room:
-                await no_room.wait()
-        del excess[topic, group]
+    while True:
+        try:
+            _clamp(offsets, ends)
+            return
+        except NoRoom as no_room:
+            await no_room.wait()
+
+
+def _clamp(offsets: Offsets, ends: Ends) -> None:
+    offsets.note_cuts(ends)
+    for (topic, group), by_queue in list(ends.items()):
+        stored = offsets.of(topic, group)
+        if excess := {queue: end for queue, end in by_queue.items() if stored.get(queue, 0) > end}:
+            offsets.assign(topic, group, excess, reset=False)
+        del ends[topic, group]

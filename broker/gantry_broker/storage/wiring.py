@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack
 
 from gantry_broker.core import Core
 from gantry_broker.settings import BrokerSettings
-from gantry_broker.storage.clamping import clamp_offsets, offsets_past_ends
+from gantry_broker.storage.clamping import clamp_offsets, ends_after_loss
 from gantry_broker.storage.health import Health
 from gantry_broker.storage.retention import Retention
 from gantry_broker.tasks import keep_running
@@ -53,8 +53,8 @@ async def install(core: Core, stack: AsyncExitStack) -> None:
     core.runtime_info.append(health.runtime_info)
     stack.callback(health.release_pulls)
     keep_running(stack, health.keep_mending)
-    if core.is_master and (excess := offsets_past_ends(store, core.offsets)):
-        keep_running(stack, lambda: clamp_offsets(store, core.offsets, excess))
+    if core.is_master and (ends := ends_after_loss(store, core.offsets, took_over=core.took_over)):
+        keep_running(stack, lambda: clamp_offsets(core.offsets, ends))
 
     read_master = None if core.is_master else read_replica
     retention = Retention(core.settings, store, core.before_expiry, read_master)

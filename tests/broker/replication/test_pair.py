@@ -240,6 +240,22 @@ def test_a_reset_that_a_slave_has_delivered_is_over(new_pair, connect):
     assert wire.committed("orders", "billing") == 60
 
 
+def test_a_promoted_slave_sends_back_a_consumer_that_had_read_further(new_cluster, connect):
+    cluster = new_cluster(**SMALL_FILES)
+    master, slave = cluster.broker, add_slave(cluster)
+    place = {"topic": "orders", "consumerGroup": "billing", "queueId": 0}
+    send_all(master, numbered("early", 4))
+    assert connect(master.address).call(15, **place, commitOffset=4).code == 0
+    await_bodies(slave, numbered("early", 4) + send_all(master, [b"last copied"]))
+    slave.stop()
+    send_all(master, numbered("lost", 3))
+    master.kill()
+    take_role(slave, "ASYNC_MASTER", 0)
+    send_all(slave, numbered("new", 5))
+    moved = connect(slave.address).pull("orders", 8, group="billing")
+    assert (moved.code, moved.fields["nextBeginOffset"]) == (21, "4")
+
+
 def test_a_slave_with_another_groups_log_is_never_counted(new_cluster):
     elsewhere, cluster = (
         new_cluster(**SMALL_FILES),

@@ -83,6 +83,44 @@ def test_a_group_past_the_end_of_its_queue_misses_no_new_message(new_cluster, co
     assert (wire.committed("orders", "ahead", 1), wire.committed("orders", "behind")) == (0, 3)
 
 
+def test_a_consumer_that_read_a_lost_tail_misses_no_new_message(new_cluster, connect, tmp_path):
+    broker = new_cluster(**SMALL).broker
+    send_all(broker, numbered("kept", 9))
+    wire = connect(broker.address)
+    for group in ("fetched", "consumed", "behind", "commits-only"):
+        assert _commit(wire, group, 7) == 7
+    broker.kill()
+    shutil.copytree(broker.store, tmp_path / "on-disk")
+    broker.start()
+    send_all(broker, numbered("lost", 3))
+    # A kill alone loses nothing, and moves nobody.
+    assert connect(broker.address).pull("orders", 12, group="fetched").code == 19
+    broker.kill()
+    shutil.rmtree(broker.store)
+    shutil.copytree(tmp_path / "on-disk", broker.store)
+    mark, _, mode = (broker.store / "abort").read_text().splitlines()
+    (broker.store / "abort").write_text(f"{mark}\nan-earlier-boot\n{mode}\n")
+    broker.start()
+    new = send_all(broker, numbered("new", 5))
+    broker.restart()
+
+    wire = connect(broker.address)
+    _commit(wire, "consumed", 12)
+    for group, offset in (("fetched", 7), ("consumed", 9)):
+        moved = wire.pull("orders", 12, group=group)
+        assert (moved.code, int(moved.fields["nextBeginOffset"])) == (21, offset)
+        assert wire.committed("orders", group) == offset
+        assert wire.bodies("orders", offset=9, group=group) == new
+    assert [wire.pull("orders", at, group="behind").code for at in (9, 12)] == [0, 0]
+    assert _commit(wire, "commits-only", 14) == 14
+
+
+def _commit(wire, group, offset):
+    place = {"topic": "orders", "consumerGroup": group, "queueId": 0}
+    assert wire.call(15, **place, commitOffset=offset).code == 0
+    return wire.committed("orders", group)
+
+
 def _topics(**fields):
     return {"topicConfigTable": {"orders": {"topicName": "orders", **fields}}}
 
