@@ -47,8 +47,8 @@ class Consumers:
         self.shared_client_id_total = 0
         # Called with a group that a member has joined or left, or changed its terms in.
         self.on_change: list[Callable[[str], None]] = []
-        # Called with the connection of a member that has changed its subscriptions.
-        self.on_resubscribe: list[Callable[[Connection], None]] = []
+        # Called with the connection and group of a member whose subscriptions are new or changed.
+        self.on_resubscribe: list[Callable[[Connection, str], None]] = []
         self._settings = settings
         self._configs = groups
         self._groups_of: dict[Connection, set[str]] = {}
@@ -58,9 +58,9 @@ class Consumers:
         members = self.groups.setdefault(group, {})
         before, members[connection] = members.get(connection), member
         self._groups_of.setdefault(connection, set()).add(group)
-        if before is not None and before.interests != member.interests:
+        if before is None or before.interests != member.interests:
             for listener in self.on_resubscribe:
-                listener(connection)
+                listener(connection, group)
         if (
             before is None
             or before.client.client_id != member.client.client_id

@@ -195,9 +195,10 @@ class Deliveries:
         if self._release(pull):
             self._answer_empty(pull)
 
-    def end_holds_of(self, connection: Connection) -> None:
+    def end_holds_of(self, connection: Connection, group: str) -> None:
         for pull in list(self._holds.get(connection, ())):
-            self.end_hold(pull)
+            if pull.group.name == group:
+                self.end_hold(pull)
 
     def held(self) -> list[Pull]:
         return [pull for pulls in self._holds.values() for pull in pulls]

@@ -14,7 +14,7 @@ from gantry_broker.deliveries import Deliveries, Pull
 from gantry_broker.groups import GroupConfig, Groups
 from gantry_broker.offsets import Offsets
 from gantry_broker.settings import BrokerSettings, LiveSettings
-from gantry_broker.subscriptions import TAG, filter_for
+from gantry_broker.subscriptions import TAG, Subscription, filter_for
 from gantry_broker.topics import TopicConfig, Topics
 from gantry_broker.traffic import Traffic
 from gantry_protocol.codes import Permission, PullFlag, RequestCode, ResponseCode
@@ -168,12 +168,12 @@ class Pulling:
         if member and member.message_model == "BROADCASTING" and not group.broadcast_enabled:
             raise forbidden(f"Group {group.name} may not broadcast: see consumeBroadcastEnable.")
         wanted = member.subscriptions.get(topic) if member else None
-        if wanted is None or wanted.version < version:
-            wanted = self._consumers.subscriptions(group.name).get(topic)
+        if wanted is None:
+            wanted = self._presumed_subscription(request, group.name, topic, version)
         if wanted is None:
             raise RequestError(
                 ResponseCode.SUBSCRIPTION_NOT_EXIST,
-                f"No heartbeat of group {group.name} has subscribed to topic {topic} yet.",
+                f"No heartbeat of this member of group {group.name} has subscribed to {topic} yet.",
             )
         if wanted.version < version:
             raise RequestError(
@@ -181,6 +181,22 @@ class Pulling:
                 f"The subscription of group {group.name} is newer than its last heartbeat.",
             )
         return wanted.kind, wanted.expression
+
+    def _presumed_subscription(
+        self, request: Command, group: str, topic: str, version: int
+    ) -> Subscription | None:
+        """For a consumer whose heartbeat has yet to come on this connection."""
+        members = self._consumers.groups.get(group, {}).values()
+        known = [each.subscriptions[topic] for each in members if topic in each.subscriptions]
+        # A version is the time of subscribing, and so tells its own from the other members'.
+        same = {(each.kind, each.meaning): each for each in known if each.version == version}
+        if len(same) == 1:
+            return same.popitem()[1]
+        kinds = {request.fields.get("expressionType") or TAG, *(each.kind for each in known)}
+        if not known or kinds != {TAG}:
+            return None
+        # Clients check tags again, so all messages are as good as its own, and spare it a wait.
+        return Subscription(topic, TAG, "*", max(each.version for each in known))
 
     def _follows_reset(self, pull: Pull) -> bool:
         """Send the consumer to the offset that its group was reset to, if there is one."""

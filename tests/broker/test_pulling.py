@@ -168,6 +168,29 @@ def test_a_held_pull_skips_nothing_that_a_new_subscription_wants(wire, topic, un
     assert outcome(wire.finish(held))[:2] == (19, 0)
 
 
+def test_a_member_is_never_served_by_anothers_subscription(cluster, connect, wire, topic, unique):
+    group, other = unique("group"), connect(cluster.broker_address)
+    wire.ask_all([send_request(topic, tag.encode(), properties={"TAGS": tag}) for tag in "ab"])
+    wire.ask(heartbeat_request("one", group, {topic: "a"}, version=5))
+    other.ask(heartbeat_request("two", group, {topic: "b"}, version=9))
+    announced = {"group": group, "sysFlag": 0}
+    assert wire.pull(topic, subVersion=6, **announced).code == 25
+    reconnected = connect(cluster.broker_address)
+    assert bodies(reconnected.pull(topic, subVersion=5, **announced)) == [b"a"]
+    assert bodies(reconnected.pull(topic, subVersion=6, **announced)) == [b"a", b"b"]
+    assert reconnected.pull(topic, subVersion=6, expressionType="SQL92", **announced).code == 24
+
+
+def test_a_first_heartbeat_ends_its_groups_held_pulls(cluster, connect, wire, topic, unique):
+    group = unique("group")
+    connect(cluster.broker_address).ask(heartbeat_request("two", group, {topic: "b"}))
+    held = wire.start(pull_request(topic, group=group, hold_ms=50_000, sysFlag=2, subVersion=1))
+    unrelated = wire.start(pull_request(topic, hold_ms=50_000))
+    wire.ask(heartbeat_request("one", group, {topic: "a"}))
+    assert (wire.is_answered(held), wire.is_answered(unrelated)) == (True, False)
+    assert outcome(wire.finish(held))[:2] == (19, 0)
+
+
 def test_one_bad_name_in_a_heartbeat_starves_nothing_else(wire, topic, unique):
     group = unique("group")
     request = heartbeat_request("one", group, {topic: "*", "old.topic": "*"})
