@@ -1,5 +1,6 @@
 """The consumers that are connected, by group, and the notices that make them rebalance."""
 
+import asyncio
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -52,6 +53,8 @@ class Consumers:
         self._settings = settings
         self._configs = groups
         self._groups_of: dict[Connection, set[str]] = {}
+        # One notice stands for any number of changes. A closed connection counts as drained.
+        self._owed_notices: dict[tuple[str, Connection], asyncio.Task[None]] = {}
 
     def join(self, group: str, member: Member) -> None:
         connection = member.client.connection
@@ -112,10 +115,20 @@ class Consumers:
             config is None or config.notices_enabled
         ):
             for connection in self.groups.get(group, {}):
-                if not connection.is_congested:
-                    connection.notify(
-                        Command(RequestCode.NOTIFY_CONSUMER_IDS_CHANGED, {"consumerGroup": group})
-                    )
+                self._notify(group, connection)
+
+    def _notify(self, group: str, connection: Connection) -> None:
+        if not connection.is_congested:
+            connection.notify(_notice(group))
+        elif (group, connection) not in self._owed_notices:
+            task = asyncio.create_task(self._notify_when_drained(group, connection))
+            self._owed_notices[group, connection] = task
+
+    async def _notify_when_drained(self, group: str, connection: Connection) -> None:
+        await connection.drain()
+        del self._owed_notices[group, connection]
+        if connection in self.groups.get(group, {}):
+            connection.notify(_notice(group))
 
     def _review(self, group: str) -> None:
         """Say so when a group comes into a state in which it silently loses or repeats messages."""
@@ -151,6 +164,10 @@ class Consumers:
                 quoted(shared[0][0]),
                 ", ".join(shared[0][1][:_MAX_CLIENTS_NAMED]),
             )
+
+
+def _notice(group: str) -> Command:
+    return Command(RequestCode.NOTIFY_CONSUMER_IDS_CHANGED, {"consumerGroup": group})
 
 
 def _enters(groups: set[str], group: str, holds: bool) -> bool:
