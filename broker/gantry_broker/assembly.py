@@ -120,7 +120,7 @@ def _serve_clients(core: Core, stack: AsyncExitStack) -> tuple[Sending, Deliveri
         retries,
         heartbeats,
         core.leases,
-        Replies(settings, core.endpoint, store, topics, sending, core.producers),
+        Replies(settings, core.endpoint, store, sending, core.producers),
         pulling,
         Positions(store, topics, groups, core.offsets),
         Lookups(settings, store),

@@ -143,6 +143,12 @@ class Groups:
             )
         return config
 
+    def preview(self, name: str) -> GroupConfig:
+        """Return what `require` would, but create nothing."""
+        if name not in self.all and self._settings.current.auto_create_subscription_group:
+            return GroupConfig.default(legal_group(name))
+        return self.require(name)
+
     def put(self, configs: Iterable[GroupConfig]) -> None:
         """Create or change groups: all of them, or none if one is illegal."""
         changed = {each.name: each for each in configs if each != self.all.get(each.name)}

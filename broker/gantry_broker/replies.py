@@ -6,7 +6,6 @@ from gantry_broker.producers import Producers
 from gantry_broker.send_requests import Send, illegal_message
 from gantry_broker.sending import Sending
 from gantry_broker.settings import LiveSettings
-from gantry_broker.topics import Topics
 from gantry_protocol.addresses import offset_message_id
 from gantry_protocol.codes import RequestCode, ResponseCode
 from gantry_protocol.errors import RequestError, quoted
@@ -25,14 +24,12 @@ class Replies:
         settings: LiveSettings,
         endpoint: Endpoint,
         store: Store,
-        topics: Topics,
         sending: Sending,
         producers: Producers,
     ) -> None:
         self._settings = settings
         self._endpoint = endpoint
         self._store = store
-        self._topics = topics
         self._sending = sending
         self._producers = producers
 
@@ -50,7 +47,7 @@ class Replies:
             message.properties.pop(name, None)
         fields = {"msgId": "0", "queueId": send.queue_id, "queueOffset": 0}
         if self._settings.current.store_reply_message_enable:
-            self._topics.put([topic])
+            self._sending.create_topic_for(message, topic)
             appended = self._store.append(message)
             fields["msgId"] = offset_message_id(self._endpoint.packed, appended.log_offset)
             fields["queueOffset"] = appended.queue_offset

@@ -4,13 +4,13 @@ import itertools
 
 from gantry_broker.acknowledgements import Acknowledgements
 from gantry_broker.checks import forbidden
-from gantry_broker.groups import Groups
+from gantry_broker.groups import GroupConfig, Groups
 from gantry_broker.leases import Leases
 from gantry_broker.posting import DEFERRING_PROPERTIES, Posting
 from gantry_broker.read_gate import ReadGate
 from gantry_broker.send_requests import retry_limit_of
 from gantry_broker.settings import LiveSettings
-from gantry_broker.topics import Topics
+from gantry_broker.topics import TopicConfig, Topics
 from gantry_broker.traffic import Traffic
 from gantry_protocol import names
 from gantry_protocol.addresses import offset_message_id
@@ -72,13 +72,14 @@ class Retries:
         level = int_field(request, "delayLevel", 0)
         if not self._settings.current.broker_permission & Permission.WRITE:
             raise forbidden("Nothing was sent back: brokerPermission does not allow writing.")
-        group = self._groups.require(group_name)
+        group = self._groups.preview(group_name)
         if group.retry_queues <= 0:
             return  # That is how a group asks for failed messages to be dropped.
         exhausted = level < 0 or record.reconsume_times >= retry_limit_of(
             request, group.max_retries
         )
-        topic = self._topics.ensure(names.RETRY_PREFIX + group.name, group.retry_queues)
+        name = names.RETRY_PREFIX + group.name
+        topic = self._topics.all.get(name) or TopicConfig(name, group.retry_queues, group.retry_queues)
         if not topic.permission & Permission.WRITE:
             raise forbidden(f"Nothing was sent back: topic {topic.name} is not writable.")
         message = Message.copy_of(record)
@@ -89,11 +90,12 @@ class Retries:
         properties.setdefault("ORIGIN_MESSAGE_ID", first_id)
         _stop_deferring(message)
         if exhausted:
-            self._dead_letter(message, group.name)
+            _dead_letter(message, group.name)
         else:
             message.topic = topic.name
             message.queue_id = next(self._turns) % max(topic.write_queues, 1)
             properties["DELAY"] = str(level or FIRST_RETRY_LEVEL + record.reconsume_times)
+        self._create_for(message, group, topic)
         self._posting.post(message)
         traffic = self._traffic.of(
             origin if origin in self._topics.all else record.topic, group.name
@@ -101,20 +103,31 @@ class Retries:
         traffic.sent_back += 1
         traffic.dead_lettered += exhausted
 
-    def redirect_if_exhausted(self, message: Message, request: Command) -> None:
+    def admit(self, message: Message, topic: TopicConfig, request: Command) -> None:
         """Check a retry that its consumer sends itself, as an ordered one does when it gives up."""
-        group = self._groups.require(message.topic.removeprefix(names.RETRY_PREFIX))
+        group = self._groups.preview(message.topic.removeprefix(names.RETRY_PREFIX))
         limit = retry_limit_of(request, group.max_retries)
         if message.reconsume_times > 0:
             message.properties.pop("TRAN_MSG", None)
         # A retry would overtake later messages, so an ordered group has none.
         if message.reconsume_times > limit or self._leases.any_held_by(group.name):
             _stop_deferring(message)
-            self._dead_letter(message, group.name)
+            _dead_letter(message, group.name)
+        self._create_for(message, group, topic)
 
-    def _dead_letter(self, message: Message, group: str) -> None:
-        message.topic = self._topics.ensure(names.DLQ_PREFIX + group, 1).name
-        message.queue_id = 0
+    def _create_for(self, message: Message, group: GroupConfig, retry_topic: TopicConfig) -> None:
+        """Create the group and topics that a message needs, unless it will be refused."""
+        topics = self._topics.all
+        if group.name in self._groups.all and retry_topic.name in topics and message.topic in topics:
+            return
+        self._posting.check(message)
+        self._groups.require(group.name)
+        self._topics.put([retry_topic])
+        self._topics.ensure(message.topic, 1)
+
+
+def _dead_letter(message: Message, group: str) -> None:
+    message.topic, message.queue_id = names.DLQ_PREFIX + group, 0
 
 
 def _is_held_back(topic: str) -> bool:

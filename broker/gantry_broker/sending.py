@@ -2,7 +2,8 @@
 
 import itertools
 import secrets
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from gantry_broker._intake import Intake
 from gantry_broker.acknowledgements import Acknowledgements
@@ -26,6 +27,7 @@ from gantry_protocol.frames import Command, int_field
 from gantry_protocol.properties import CHECKSUM_PROPERTY, decode_properties, encode_properties
 from gantry_protocol.records import SysFlag, decode_batch, encode_batch
 from gantry_store._appender import NameSet, join_offset_ids
+from gantry_store._entries import Queue
 from gantry_store.errors import StoreUnavailable
 from gantry_store.store import Message, Store
 from gantry_transport import Connection, Handler, reply
@@ -36,6 +38,8 @@ MAX_BATCH_MESSAGES = 100_000
 _OWN_PROPERTIES = frozenset({CHECKSUM_PROPERTY, "CLUSTER", "MSG_REGION", "TRACE_ON", "POP_CK"})
 _UNUSUAL = NameSet(DEFERRING_PROPERTIES | _OWN_PROPERTIES)
 _SMALLEST_BATCH_ITEM_BYTES = 22
+
+_Placed = TypeVar("_Placed", bound=list[int] | None)
 
 
 class Sending:
@@ -172,21 +176,26 @@ class Sending:
             send.reconsume_times,
         )
 
+    def create_topic_for(self, message: Message, topic: TopicConfig) -> None:
+        """Before the append, so that no message is ever without its topic."""
+        if topic.name not in self._topics.all:
+            self._posting.check(message)
+            self._topics.put([topic])
+
     def _send(self, connection: Connection, request: Command) -> None:
         send, topic = self.admit(request)
-        if topic.name not in self._topics.all:
-            # First, so that no message is ever without its topic.
-            self._topics.put([topic])
         store = self._store_batch if send.is_batch else self._store_single
-        fields = store(send, connection)
+        fields = store(send, topic, connection)
         self._open_lane(topic)
         self._acks.answer_send(connection, request, reply(self.reply_fields | fields))
 
-    def _store_single(self, send: Send, connection: Connection) -> dict[str, Any]:
+    def _store_single(self, send: Send, topic: TopicConfig, connection: Connection) -> dict[str, Any]:
         message = self.message_of(send, connection)
         unique_id = message.properties["UNIQ_KEY"]
         if send.topic.startswith(names.RETRY_PREFIX):
-            self._retries.redirect_if_exhausted(message, send.request)
+            self._retries.admit(message, topic, send.request)
+        else:
+            self.create_topic_for(message, topic)
         appended, fields = self._posting.post(message)
         return {
             "msgId": offset_message_id(self._store.appender.store_host, appended.log_offset),
@@ -196,21 +205,29 @@ class Sending:
             **fields,
         }
 
-    def _store_batch(self, send: Send, connection: Connection) -> dict[str, Any]:
+    def _store_batch(self, send: Send, topic: TopicConfig, connection: Connection) -> dict[str, Any]:
         if send.topic.startswith(names.RETRY_PREFIX):
             raise illegal_message("a batch cannot go to a retry topic. Send its messages singly.")
         _refuse_deferring(send.properties)
-        queue, batch = self._store.queues.ensure(send.topic, send.queue_id), send.request.body
-        first_offset = queue.count
+        batch = send.request.body
         origin = send.sys_flag, send.born_timestamp, born_host_of(connection)
+
+        def offer(append: Callable[..., _Placed], queue: Queue) -> _Placed:
+            placed = append(queue, batch, self._extra, _UNUSUAL, *origin)
+            if placed == []:
+                return append(queue, _cleaned(batch), self._extra, None, *origin)
+            return placed
+
         try:
             may_be_too_long = len(batch) > MAX_BATCH_MESSAGES * _SMALLEST_BATCH_ITEM_BYTES
             if may_be_too_long and _count_exceeds(batch, MAX_BATCH_MESSAGES):
                 raise illegal_message(f"a batch holds at most {MAX_BATCH_MESSAGES} messages.")
-            append = self._store.append_batch
-            log_offsets = append(queue, batch, self._extra, _UNUSUAL, *origin) or append(
-                queue, _cleaned(batch), self._extra, None, *origin
-            )
+            if topic.name not in self._topics.all:
+                offer(self._posting.rehearsal.append_batch, Queue(send.topic, send.queue_id))
+                self._topics.put([topic])
+            queue = self._store.queues.ensure(send.topic, send.queue_id)
+            first_offset = queue.count
+            log_offsets = offer(self._store.append_batch, queue)
         except MalformedData as error:
             raise illegal_message(str(error)) from None
         return {

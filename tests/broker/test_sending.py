@@ -136,6 +136,11 @@ BAD_SENDS = {
     "prepared flag alone": (lambda t: send_request(t, f=0x4), 13, "sysFlag"),
     "unknown codec": (lambda t: send_request(t, f=0x701), 13, "sysFlag"),
     "negative flags": (lambda t: send_request(t, f=-1), 13, "sysFlag"),
+    "timer too far ahead": (
+        lambda t: send_request(t, properties={"TIMER_DELAY_SEC": str(10**9)}),
+        13,
+        "timerMaxDelaySec",
+    ),
     "cut batch": (_cut_batch, 13, "past its end"),
     "delay in a batch": (
         lambda t: batch_request(t, [(b"a", {}), (b"b", {"DELAY": "3"})]),
@@ -154,6 +159,32 @@ def test_a_bad_send_is_refused_with_its_cause_and_stores_nothing(wire, topic, ca
     assert (response.code, cause in response.remark) == (code, True), response.remark
     assert wire.send(topic, b"after")["queueOffset"] == "1"
     assert wire.pull("absent").code == 17
+
+
+@pytest.mark.parametrize("case", BAD_SENDS)
+def test_a_refused_first_send_creates_no_topic(wire, unique, case):
+    make_request, code, _ = BAD_SENDS[case]
+    topic = unique("new")
+    assert wire.ask(make_request(topic)).code == code
+    assert wire.call(351, topic=topic).code == 17
+
+
+def test_a_refused_retry_or_reply_creates_nothing(new_cluster, connect):
+    wire = connect(new_cluster().broker_address)
+    before = [wire.call(code).body for code in (21, 201)]
+    too_long = {"i": "UNIQ_KEY\x01a\x02b\x01" + "c" * 32740}
+    answer = send_request("replies", **too_long)
+    answer.code = 325
+    refused = [
+        answer,
+        send_request("%RETRY%nosuch", properties={"DELAY": "soon"}),
+        send_request("%RETRY%nosuch", j=17, **too_long),
+        batch_request("%RETRY%nosuch", [(b"a", {})]),
+    ]
+    assert [response.code for response in wire.ask_all(refused)] == [13] * 4
+    assert wire.call(25, b"autoCreateSubscriptionGroup=false").code == 0
+    assert wire.ask(send_request("%RETRY%nosuch")).code == 26
+    assert [wire.call(code).body for code in (21, 201)] == before
 
 
 def test_sends_before_a_malformed_frame_are_answered(cluster, connect, wire, topic):

@@ -13,7 +13,7 @@ from gantry_broker.admin.topics import STORED_AT_ONCE, listed
 from gantry_broker.checks import invalid, json_body, legal_group, legal_topic
 from gantry_broker.groups import GroupConfig, Groups
 from gantry_broker.offsets import Offsets
-from gantry_broker.settings import MAX_QUEUES, LiveSettings
+from gantry_broker.settings import MAX_QUEUES
 from gantry_protocol.codes import RequestCode
 from gantry_protocol.frames import Command, bool_field, text_field
 from gantry_transport import Connection, Handler, json_reply, reply
@@ -24,10 +24,7 @@ MAX_CONFIG_BYTES = 4096
 
 
 class GroupAdmin:
-    def __init__(
-        self, settings: LiveSettings, groups: Groups, offsets: Offsets, acks: Acknowledgements
-    ) -> None:
-        self._settings = settings
+    def __init__(self, groups: Groups, offsets: Offsets, acks: Acknowledgements) -> None:
         self._groups = groups
         self._offsets = offsets
         self._acks = acks
@@ -82,11 +79,7 @@ class GroupAdmin:
         return reply()
 
     def _show_one(self, connection: Connection, request: Command) -> Command:
-        name = text_field(request, "group")
-        if name not in self._groups.all and self._settings.current.auto_create_subscription_group:
-            # What its first consumer would create. Merely looking creates nothing.
-            return json_reply(GroupConfig.default(legal_group(name)).json)
-        return json_reply(self._groups.require(name).json)
+        return json_reply(self._groups.preview(text_field(request, "group")).json)
 
     async def _show_all(self, connection: Connection, request: Command) -> Command:
         groups = self._groups

@@ -49,7 +49,7 @@ async def install(core: Core, stack: AsyncExitStack) -> None:
     for part in (
         configuration,
         TopicAdmin(store, topics, offsets, counters, acks, core.registration),
-        GroupAdmin(settings, groups, offsets, acks),
+        GroupAdmin(groups, offsets, acks),
         Progress(
             name, address, store, topics, groups, offsets, consumers, traffic, counters, pulls
         ),
