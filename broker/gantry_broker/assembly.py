@@ -92,7 +92,7 @@ async def _build_core(
         topics=topics,
         groups=groups,
         offsets=offsets,
-        leases=Leases(settings, topics, state, for_leases),
+        leases=Leases(settings, store, topics, state, for_leases),
         consumers=Consumers(settings, groups),
         producers=Producers(),
         posting=Posting(store, Diversion(settings, store)),

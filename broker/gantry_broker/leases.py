@@ -6,6 +6,8 @@ Renewals are not: after a start, every lease runs for its full time.
 
 import asyncio
 import contextlib
+from collections import OrderedDict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gantry_broker.checks import invalid, json_body, legal_group, objects_in, text_in
@@ -16,7 +18,9 @@ from gantry_protocol.fastjson import MessageQueue
 from gantry_protocol.frames import Command
 from gantry_store.errors import NoRoom, StoreUnavailable
 from gantry_store.state import State, Table
+from gantry_store.store import Store
 from gantry_transport import Connection, Handler, json_reply, reply
+from gantry_transport.service import Outcome
 
 MAX_LEASES = 200_000
 MAX_CLIENT_ID_LENGTH = 1024
@@ -42,7 +46,8 @@ class _Renewal:
 class Leases:
     """Rows are keyed `group@topic@queue id`, and hold the client's id."""
 
-    def __init__(self, settings: LiveSettings, topics: Topics, state: State, table: Table) -> None:
+    def __init__(self, settings: LiveSettings, store: Store, topics: Topics, state: State, table: Table) -> None:
+        self._store = store
         self._settings = settings
         self._topics = topics
         self._state = state
@@ -51,6 +56,27 @@ class Leases:
         self._started = self._clock()
         self._renewals: dict[str, _Renewal] = {}
         self._keys_by_connection: dict[Connection, set[str]] = {}
+        # The log's end after each row's last change, oldest first, until that is confirmed.
+        self._unconfirmed: OrderedDict[str, int] = OrderedDict()
+        table.on_change.append(self._note_changes)
+        self._note_changes(list(table.rows))
+
+    def _note_changes(self, keys: list[str]) -> None:
+        store, unconfirmed = self._store, self._unconfirmed
+        while unconfirmed and next(iter(unconfirmed.values())) <= store.log.confirmed:
+            unconfirmed.popitem(last=False)
+        for key in keys if store.takes_appends else ():
+            unconfirmed[key] = store.end
+            unconfirmed.move_to_end(key)
+
+    def _once_confirmed(self, keys: Iterable[str], response: Command) -> Outcome:
+        """A repeated request appends nothing, but is only as safe as the first one's record."""
+        end = max((self._unconfirmed.get(key, 0) for key in keys), default=0)
+        return response if end <= self._store.log.confirmed else self._after(end, response)
+
+    async def _after(self, end: int, response: Command) -> Command:
+        await self._store.log.until_confirmed(end)
+        return response
 
     @property
     def handlers(self) -> dict[int, Handler]:
@@ -80,7 +106,7 @@ class Leases:
         topic = self._topics.all.get(queue.topic)
         return topic is not None and 0 <= queue.queue_id < topic.queues
 
-    def _lock(self, connection: Connection, request: Command) -> Command:
+    def _lock(self, connection: Connection, request: Command) -> Outcome:
         client, queues = self._parse(request)
         granted = [
             key
@@ -94,12 +120,13 @@ class Leases:
         for key in granted:
             self._renewals[key] = _Renewal(self._clock(), connection)
         self._keys_by_connection.setdefault(connection, set()).update(granted)
-        return json_reply({"lockOKMQSet": [queues[key] for key in granted]})
+        response = json_reply({"lockOKMQSet": [queues[key] for key in granted]})
+        return self._once_confirmed(granted, response)
 
-    def _unlock(self, connection: Connection, request: Command) -> Command:
+    def _unlock(self, connection: Connection, request: Command) -> Outcome:
         client, queues = self._parse(request)
         self._release([key for key in queues if self._table.rows.get(key) == client])
-        return reply()
+        return None if request.is_one_way else self._once_confirmed(queues, reply())
 
     def _release(self, keys: list[str]) -> None:
         self._state.update(self._table, dict.fromkeys(keys))

@@ -124,6 +124,8 @@ class TopicAdmin:
         if self._store.takes_appends:
             async for name in paced(list(self._store.queues.by_topic)):
                 await self._remove_if_unused(name.decode())
+            # An earlier request may have dropped them, and still be waiting.
+            await self._store.log.until_confirmed(self._store.end)
         return reply()
 
     async def _remove_if_unused(self, name: str) -> None:

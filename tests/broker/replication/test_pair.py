@@ -1,7 +1,9 @@
+import json
 import shutil
 
 import pytest
 
+from gantry_protocol.frames import Command
 from testbed import wait_until
 from tests.broker.replication.pair import (
     SMALL_FILES,
@@ -89,6 +91,25 @@ def test_a_frozen_slave_times_sends_out_and_hides_them_until_it_is_dropped(new_p
         sent += send_all(master, [b"alone"], code=11)
     await_in_sync(master)
     await_bodies(slave, sent + send_all(master, [b"again"]))
+
+
+def test_a_repeated_change_waits_for_the_first_ones_record(new_pair, connect):
+    master, slave = new_pair(haMaxTimeSlaveNotCatchup=60_000)
+    wire = connect(master.address)
+
+    def lease(code, queue_id):
+        queue = {"topic": "TBW102", "brokerName": "broker-a", "queueId": queue_id}
+        body = {"consumerGroup": "g", "clientId": "one", "mqSet": [queue]}
+        return Command(code, body=json.dumps(body).encode())
+
+    assert [wire.ask(lease(41, queue_id)).code for queue_id in (0, 1)] == [0, 0]
+    with frozen(slave):
+        changes = [lease(42, 1), lease(42, 1), lease(41, 2), lease(41, 2)]
+        wire.start(*changes)
+        # A lease that is safe already is renewed meanwhile.
+        assert wire.ask(lease(41, 0)).code == 0
+        assert [wire.is_answered(request) for request in changes] == [False] * 4
+    assert [wire.finish(request).code for request in changes] == [0] * 4
 
 
 def test_three_copies_can_be_required(new_cluster):
