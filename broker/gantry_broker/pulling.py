@@ -14,7 +14,7 @@ from gantry_broker.deliveries import Deliveries, Pull
 from gantry_broker.groups import GroupConfig, Groups
 from gantry_broker.offsets import Offsets
 from gantry_broker.settings import BrokerSettings, LiveSettings
-from gantry_broker.subscriptions import TAG, Subscription, filter_for
+from gantry_broker.subscriptions import TAG, Subscription, class_filter_refusal, filter_for
 from gantry_broker.topics import TopicConfig, Topics
 from gantry_broker.traffic import Traffic
 from gantry_protocol.codes import Permission, PullFlag, RequestCode, ResponseCode
@@ -68,6 +68,8 @@ class Pulling:
         topic = self._topics.require(text_field(request, "topic"))
         queue_id, flags = int_field(request, "queueId"), int_field(request, "sysFlag")
         self._check(settings, group, topic, queue_id)
+        if flags & PullFlag.CLASS_FILTER:
+            raise class_filter_refusal()
         if flags & PullFlag.SUBSCRIPTION:
             kind = request.fields.get("expressionType") or TAG
             expression = request.fields.get("subscription", "*")

@@ -14,6 +14,13 @@ from gantry_protocol.tags import parse_tags
 TAG, SQL92 = "TAG", "SQL92"
 
 
+def class_filter_refusal() -> RequestError:
+    return RequestError(
+        ResponseCode.REQUEST_CODE_NOT_SUPPORTED,
+        "Class filters are not supported by Gantry. Use tags or SQL92.",
+    )
+
+
 class Filter(NamedTuple):
     # The tags' hashes, as queue entries hold them. Clients check the text again.
     tag_codes: frozenset[int] | None = None
@@ -31,10 +38,7 @@ class Subscription:
     def from_json(cls, data: dict[str, Any]) -> Self:
         # Only Java gets `codeSet` right, so the expression is all that counts.
         if data.get("classFilterMode") is True:
-            raise RequestError(
-                ResponseCode.REQUEST_CODE_NOT_SUPPORTED,
-                "Class filters are not supported by Gantry. Use tags or SQL92.",
-            )
+            raise class_filter_refusal()
         version = str(data.get("subVersion") or 0)
         if not (version.isascii() and version.isdigit() and len(version) <= 19):
             raise MalformedData(f"subVersion is {quoted(version)}; it must be a whole number.")

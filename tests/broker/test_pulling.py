@@ -92,6 +92,7 @@ def test_a_reader_that_falls_behind_gets_every_byte(cluster, connect, wire, topi
         ({"expressionType": "SQL92", "subscription": "a >"}, 23, ""),
         ({"expressionType": "XPATH"}, 23, "TAG or SQL92"),
         ({"sysFlag": 0}, 24, "heartbeat"),
+        ({"sysFlag": 4 | 8}, 3, "Class filters"),
     ],
 )
 def test_a_bad_pull_is_refused_with_its_cause(wire, topic, fields, code, cause):

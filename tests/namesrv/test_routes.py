@@ -107,6 +107,18 @@ async def test_a_restart_of_the_master_ends_a_wipe(peer):
     assert await peer.queues("orders") == {"a": (4, 6)}
 
 
+async def test_a_lost_connection_of_the_master_ends_a_wipe(start, peer_of):
+    server = await start()
+    master, admin = await peer_of(server), await peer_of(server)
+    await master.register()
+    await admin.call(205, brokerName="a")
+    assert await admin.queues("orders") == {"a": (4, 4)}
+    master.connection.close()
+    await until(lambda: admin.queues("orders"), {})
+    await (await peer_of(server)).register()
+    assert await admin.queues("orders") == {"a": (4, 6)}
+
+
 async def test_a_registration_of_some_topics_keeps_the_others(peer):
     await peer.register()
     await peer.register(topics=["x", "y"])
