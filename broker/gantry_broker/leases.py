@@ -46,7 +46,9 @@ class _Renewal:
 class Leases:
     """Rows are keyed `group@topic@queue id`, and hold the client's id."""
 
-    def __init__(self, settings: LiveSettings, store: Store, topics: Topics, state: State, table: Table) -> None:
+    def __init__(
+        self, settings: LiveSettings, store: Store, topics: Topics, state: State, table: Table
+    ) -> None:
         self._store = store
         self._settings = settings
         self._topics = topics

@@ -104,7 +104,9 @@ class Offsets:
             saved = dict(json.loads(self._side_file.read_bytes()))
             for name, unwritten in self._unwritten_by_table().items():
                 rows = dict(saved.get(name, {}))
-                unwritten.update((key, rows[key]) for key in rows if _is_offsets_by_queue(rows[key]))
+                unwritten.update(
+                    (key, rows[key]) for key in rows if _is_offsets_by_queue(rows[key])
+                )
         except FileNotFoundError:
             return
         except (ValueError, TypeError):

@@ -79,7 +79,9 @@ class Retries:
             request, group.max_retries
         )
         name = names.RETRY_PREFIX + group.name
-        topic = self._topics.all.get(name) or TopicConfig(name, group.retry_queues, group.retry_queues)
+        topic = self._topics.all.get(name) or TopicConfig(
+            name, group.retry_queues, group.retry_queues
+        )
         if not topic.permission & Permission.WRITE:
             raise forbidden(f"Nothing was sent back: topic {topic.name} is not writable.")
         message = Message.copy_of(record)
@@ -118,7 +120,11 @@ class Retries:
     def _create_for(self, message: Message, group: GroupConfig, retry_topic: TopicConfig) -> None:
         """Create the group and topics that a message needs, unless it will be refused."""
         topics = self._topics.all
-        if group.name in self._groups.all and retry_topic.name in topics and message.topic in topics:
+        if (
+            group.name in self._groups.all
+            and retry_topic.name in topics
+            and message.topic in topics
+        ):
             return
         self._posting.check(message)
         self._groups.require(group.name)

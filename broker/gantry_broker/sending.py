@@ -189,7 +189,9 @@ class Sending:
         self._open_lane(topic)
         self._acks.answer_send(connection, request, reply(self.reply_fields | fields))
 
-    def _store_single(self, send: Send, topic: TopicConfig, connection: Connection) -> dict[str, Any]:
+    def _store_single(
+        self, send: Send, topic: TopicConfig, connection: Connection
+    ) -> dict[str, Any]:
         message = self.message_of(send, connection)
         unique_id = message.properties["UNIQ_KEY"]
         if send.topic.startswith(names.RETRY_PREFIX):
@@ -205,7 +207,9 @@ class Sending:
             **fields,
         }
 
-    def _store_batch(self, send: Send, topic: TopicConfig, connection: Connection) -> dict[str, Any]:
+    def _store_batch(
+        self, send: Send, topic: TopicConfig, connection: Connection
+    ) -> dict[str, Any]:
         if send.topic.startswith(names.RETRY_PREFIX):
             raise illegal_message("a batch cannot go to a retry topic. Send its messages singly.")
         _refuse_deferring(send.properties)
