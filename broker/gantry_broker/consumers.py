@@ -48,8 +48,9 @@ class Consumers:
         self.shared_client_id_total = 0
         # Called with a group that a member has joined or left, or changed its terms in.
         self.on_change: list[Callable[[str], None]] = []
-        # Called with the connection and group of a member whose subscriptions are new or changed.
-        self.on_resubscribe: list[Callable[[Connection, str], None]] = []
+        # Called with the connection and group of a member that has announced new subscriptions,
+        # and whether they are its first.
+        self.on_resubscribe: list[Callable[[Connection, str, bool], None]] = []
         self._settings = settings
         self._configs = groups
         self._groups_of: dict[Connection, set[str]] = {}
@@ -63,7 +64,7 @@ class Consumers:
         self._groups_of.setdefault(connection, set()).add(group)
         if before is None or before.interests != member.interests:
             for listener in self.on_resubscribe:
-                listener(connection, group)
+                listener(connection, group, before is None)
         if (
             before is None
             or before.client.client_id != member.client.client_id

@@ -195,10 +195,8 @@ class Deliveries:
         if self._release(pull):
             self._answer_empty(pull)
 
-    def end_holds_of(self, connection: Connection, group: str) -> None:
-        for pull in list(self._holds.get(connection, ())):
-            if pull.group.name == group:
-                self.end_hold(pull)
+    def held_on(self, connection: Connection) -> list[Pull]:
+        return list(self._holds.get(connection, ()))
 
     def held(self) -> list[Pull]:
         return [pull for pulls in self._holds.values() for pull in pulls]

@@ -52,7 +52,7 @@ class Pulling:
         self._lanes_opened = 0
         consumers.on_change.append(lambda group: self._close_lanes())
         # A held pull is checked anew when its terms change.
-        consumers.on_resubscribe.append(deliveries.end_holds_of)
+        consumers.on_resubscribe.append(self._resubscribed)
         topics.on_change.append(lambda names: self._review(topics=set(names)))
         for table in (groups.table, groups.forbidden):
             table.on_change.append(lambda names: self._review(groups=set(names)))
@@ -224,6 +224,13 @@ class Pulling:
             return False
         self._deliveries.redirect(pull, offset, "OFFSET_RESET")
         return True
+
+    def _resubscribed(self, connection: Connection, group: str, is_first: bool) -> None:
+        for pull in self._deliveries.held_on(connection):
+            # A first heartbeat is no news to a pull that brought its subscription.
+            is_known = is_first and int_field(pull.request, "sysFlag") & PullFlag.SUBSCRIPTION
+            if pull.group.name == group and not is_known:
+                self._deliveries.end_hold(pull)
 
     def _deliver_reset(self, keys: Collection[str]) -> None:
         self._close_lanes()

@@ -182,13 +182,13 @@ def test_a_member_is_never_served_by_anothers_subscription(cluster, connect, wir
     assert reconnected.pull(topic, subVersion=6, expressionType="SQL92", **announced).code == 24
 
 
-def test_a_first_heartbeat_ends_its_groups_held_pulls(cluster, connect, wire, topic, unique):
+def test_a_first_heartbeat_ends_pulls_that_rely_on_it(cluster, connect, wire, topic, unique):
     group = unique("group")
     connect(cluster.broker_address).ask(heartbeat_request("two", group, {topic: "b"}))
     held = wire.start(pull_request(topic, group=group, hold_ms=50_000, sysFlag=2, subVersion=1))
-    unrelated = wire.start(pull_request(topic, hold_ms=50_000))
+    self_contained = wire.start(pull_request(topic, group=group, hold_ms=50_000))
     wire.ask(heartbeat_request("one", group, {topic: "a"}))
-    assert (wire.is_answered(held), wire.is_answered(unrelated)) == (True, False)
+    assert (wire.is_answered(held), wire.is_answered(self_contained)) == (True, False)
     assert outcome(wire.finish(held))[:2] == (19, 0)
 
 
