@@ -56,6 +56,39 @@ class _Lane:
         return collections.deque(_batches.runs(batch.messages, indices, singly))
 
 
+class _Failures:
+    """Batches with failed messages. Of the oldest only a count and an error are kept."""
+
+    def __init__(self) -> None:
+        self._outcomes: collections.deque[Outcome] = collections.deque()
+        self._count = 0
+        self._first: ClientError | None = None
+
+    def copy(self) -> "_Failures":
+        twin = copy.copy(self)
+        twin._outcomes = self._outcomes.copy()
+        return twin
+
+    def add(self, outcome: Outcome) -> None:
+        self._outcomes.append(outcome)
+        if len(self._outcomes) > MAX_REMEMBERED_FAILURES:
+            self._count_oldest()
+
+    def raise_unseen(self) -> None:
+        while self._outcomes:
+            self._count_oldest()
+        if (first := self._first) is not None:
+            error = copy.copy(first)
+            error.args = (f"{self._count:,} of the messages given to send_nowait failed. {first}",)
+            raise error
+
+    def _count_oldest(self) -> None:
+        outcome = self._outcomes.popleft()
+        if unseen := outcome.unseen.copy():
+            self._count += len(unseen)
+            self._first = self._first or outcome.error(min(unseen))
+
+
 class Outbox:
     def __init__(
         self, loop: asyncio.AbstractEventLoop, sender: Sender, timeout: float, buffer_bytes: int
@@ -72,9 +105,9 @@ class Outbox:
         self._closed = False
         self._room = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._failed: collections.deque[Outcome] = collections.deque()
-        self._forgotten = 0
-        self._forgotten_error: ClientError | None = None
+        self._unreported = _Failures()
+        # Each flush has its own record, so that the first to end does not silence the others.
+        self._flushes: set[_Failures] = set()
 
     # On any thread
 
@@ -127,16 +160,14 @@ class Outbox:
         """Wait for all that is queued now; raise for failures that nobody has seen."""
         with self._lock:
             outcomes = [batch.outcome for batch in self._unsettled]
-        for outcome in outcomes:
-            await outcome.wait()
-        while self._failed:
-            self._forget_failure()
-        count, first = self._forgotten, self._forgotten_error
-        self._forgotten, self._forgotten_error = 0, None
-        if first is not None:
-            error = copy.copy(first)
-            error.args = (f"{count:,} of the messages given to send_nowait failed. {first}",)
-            raise error
+        self._flushes.add(failures := self._unreported.copy())
+        try:
+            for outcome in outcomes:
+                await outcome.wait()
+        finally:
+            self._flushes.discard(failures)
+        self._unreported = _Failures()
+        failures.raise_unseen()
 
     async def close(self) -> None:
         with self._lock:
@@ -149,14 +180,7 @@ class Outbox:
         """Have `flush` raise what went wrong, or was still queued, on a loop that has closed."""
         for batch, lane in list(previous._unsettled.items()):
             previous._finish(lane, batch, _loop_ended())
-        self._failed = previous._failed
-        self._forgotten, self._forgotten_error = previous._forgotten, previous._forgotten_error
-
-    def _forget_failure(self) -> None:
-        outcome = self._failed.popleft()
-        if unseen := outcome.unseen.copy():
-            self._forgotten += len(unseen)
-            self._forgotten_error = self._forgotten_error or outcome.error(min(unseen))
+        self._unreported = previous._unreported
 
     def _start_batches(self, lane: _Lane) -> None:
         while True:
@@ -212,9 +236,8 @@ class Outbox:
         if outcome.unseen:
             count, error = len(outcome.unseen), outcome.error(min(outcome.unseen))
             log.warning("%d queued messages for topic %s failed. %s", count, lane.topic, error)
-            self._failed.append(outcome)
-            if len(self._failed) > MAX_REMEMBERED_FAILURES:
-                self._forget_failure()
+            for failures in (self._unreported, *self._flushes):
+                failures.add(outcome)
         outcome.settle()
         with contextlib.suppress(RuntimeError):  # Its waiters' loop has closed.
             self._room.set()

@@ -137,7 +137,10 @@ class Producer:
         return _bridge.run(self._core.get().send_batch(topic, batch_of(messages)))
 
     def flush(self) -> None:
-        """Wait for all that is queued, and raise if a message failed unnoticed."""
+        """Wait for all that is queued, and raise if a message failed unnoticed.
+
+        Threads that share a producer must ask their futures: another's flush may take the error.
+        """
         _bridge.run(self._core.get().outbox.flush())
 
     def transaction(self, topic: str, body: Body, **options: Unpack[SendOptions]) -> Transaction:

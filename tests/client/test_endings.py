@@ -10,7 +10,7 @@ import threading
 
 import pytest
 
-from gantry_client import ClientClosed, ClientError, Consumer, aio
+from gantry_client import ClientClosed, ClientError, Consumer, TopicNotFound, aio
 from testbed import wait_until
 from tests.client.support import (
     PATIENCE_SECONDS,
@@ -223,3 +223,22 @@ def test_a_child_does_not_wait_for_what_its_parent_queued(cluster, producer, top
         child.join(PATIENCE_SECONDS)
     assert child.exitcode == 0
     assert future.result().topic == topic
+
+
+async def test_every_waiting_flush_raises_and_a_cancelled_one_takes_nothing(cluster, unique):
+    async def send_and_flush():
+        await producer.send_nowait(unique("missing"), b"x")
+        await producer.flush()
+
+    async with aio.Producer(cluster.nameserver, create_topics=False) as producer:
+        errors = await asyncio.gather(send_and_flush(), send_and_flush(), return_exceptions=True)
+        assert [type(error) for error in errors] == [TopicNotFound] * 2
+        assert all(str(error).startswith("2 of the messages") for error in errors)
+        await producer.flush()
+
+        await producer.send_nowait(unique("missing"), b"x")
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(0):
+                await producer.flush()
+        with pytest.raises(TopicNotFound, match=r"^1 of the messages"):
+            await producer.flush()
