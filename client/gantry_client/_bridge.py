@@ -42,7 +42,11 @@ def in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
     def perform() -> None:
         try:
             outcome.set_result(work())
-        except Exception as error:
+        except BaseException as error:
+            # An exit would stop the waiter's loop, and asyncio's futures refuse StopIteration.
+            if isinstance(error, StopIteration) or not isinstance(error, Exception):
+                cause, error = error, RuntimeError(f"The call raised {error!r}.")
+                error.__cause__ = cause
             outcome.set_exception(error)
 
     try:
@@ -63,8 +67,16 @@ class _Background:
         self.loop = _Loop(self.selector)
         self.open: set[Closable] = set()
         self.closing: dict[Closable, asyncio.Task[None]] = {}
-        self.thread = threading.Thread(target=self.loop.run_forever, name="gantry", daemon=True)
+        self.thread = threading.Thread(target=self._run, name="gantry", daemon=True)
         self.thread.start()
+
+    def _run(self) -> None:
+        # Every blocking call in the process would wait for ever if this thread ended.
+        while True:
+            try:
+                self.loop.run_forever()
+            except (SystemExit, KeyboardInterrupt):
+                log.exception("A callback cannot end the program from the client's thread.")
 
     def discard(self, value: Closable) -> None:
         """Close something without waiting, and log a failure. Runs on any thread."""

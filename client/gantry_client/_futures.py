@@ -4,7 +4,9 @@ import asyncio
 import bisect
 import concurrent.futures
 import contextlib
+import logging
 import os
+import threading
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
@@ -13,6 +15,8 @@ from gantry_client._batches import Ticket
 from gantry_client._sends import Stored
 from gantry_client._values import Receipt
 from gantry_client.errors import ClientError, DeadlineExceeded
+
+log = logging.getLogger("gantry_client")
 
 
 class Outcome:
@@ -103,7 +107,22 @@ class SendFuture(Ticket):
 
     def add_done_callback(self, callback: Callable[["SendFuture"], object]) -> None:
         """Call `callback(future)` when it is done. It runs on the client's loop: keep it short."""
-        self._outcome.settled.add_done_callback(lambda _: callback(self))
+        caller = threading.get_ident()
+        is_adding = True
+
+        def call(_: object) -> None:
+            try:
+                callback(self)
+            except (SystemExit, KeyboardInterrupt) as error:
+                if is_adding and threading.get_ident() == caller:
+                    raise
+                # Raised here, it would skip the batch's other waiters and stall its lane.
+                asyncio.get_running_loop().call_soon(_raise, error)
+            except BaseException:
+                log.exception("The callback of message %s failed.", self.message_id)
+
+        self._outcome.settled.add_done_callback(call)
+        is_adding = False
 
     def __await__(self) -> Generator[Any, None, Receipt]:
         yield from self._outcome.wait().__await__()
@@ -121,3 +140,7 @@ class SendFuture(Ticket):
             raise DeadlineExceeded(
                 f"Message {self.message_id} was not confirmed in {timeout} s. It is still queued."
             ) from None
+
+
+def _raise(error: BaseException) -> None:
+    raise error

@@ -242,3 +242,44 @@ async def test_every_waiting_flush_raises_and_a_cancelled_one_takes_nothing(clus
                 await producer.flush()
         with pytest.raises(TopicNotFound, match=r"^1 of the messages"):
             await producer.flush()
+
+
+@pytest.mark.parametrize("kind", [SystemExit, KeyboardInterrupt, asyncio.CancelledError])
+def test_a_callback_that_exits_stops_nothing_else(cluster, producer, one_queue, caplog, kind):
+    def leave(_):
+        raise kind
+
+    called = []
+    with frozen(cluster.broker):
+        first = producer.send_nowait(one_queue, b"first", order_key="k")
+        first.add_done_callback(leave)
+        first.add_done_callback(called.append)
+    second = producer.send_nowait(one_queue, b"second", order_key="k")
+    promptly(producer.flush)
+    assert (called, second.result().offset) == ([first], 1)
+    assert [record.exc_info[0] for record in caplog.records] == [kind]
+    with pytest.raises(SystemExit):  # It is done, so this runs on the caller's thread.
+        first.add_done_callback(sys.exit)
+
+
+def test_a_callback_may_exit_from_the_applications_own_loop(cluster, one_queue):
+    called = []
+
+    async def main():
+        async with aio.Producer(cluster.nameserver) as producer:
+            future = await producer.send_nowait(one_queue, b"x")
+            future.add_done_callback(lambda _: sys.exit(3))
+            future.add_done_callback(lambda done: called.append(done.result().offset))
+            await asyncio.Future()
+
+    with pytest.raises(SystemExit, match="3"):
+        asyncio.run(main())
+    assert called == [0]
+
+
+def test_a_handler_that_exits_ends_run_and_keeps_its_message(producer, member, one_queue):
+    producer.send(one_queue, b"x")
+    consumer = member(topics=one_queue)
+    with pytest.raises(SystemExit, match="3"):
+        consumer.run(lambda _: sys.exit(3), concurrency=2)
+    assert bodies(receive(consumer, 1)) == [b"x"]

@@ -80,3 +80,15 @@ def test_a_request_has_a_deadline_and_only_requests_take_replies(producer, reade
     (message,) = receive(reader(one_queue), 1)
     with pytest.raises(InvalidArgument, match="not sent as a request"):
         producer.reply(message, b"answer")
+
+
+def test_a_check_that_exits_is_asked_again(make, reader, one_queue, group):
+    endings = [SystemExit, StopIteration]
+
+    def check(_):
+        if endings:
+            raise endings.pop()
+        return True
+
+    make("Producer", group=group, check_transaction=check).transaction(one_queue, b"x").defer()
+    assert bodies(receive(reader(one_queue), 1)) == [b"x"]
