@@ -18,9 +18,11 @@ TRUSTED_SECONDS = 30
 
 
 class Leases:
-    def __init__(self, client: Client, group: str) -> None:
+    def __init__(self, client: Client, group: str, patience: float) -> None:
+        """`patience` bounds each request, or a silent broker would let the others' locks lapse."""
         self._client = client
         self._group = group
+        self._patience = patience
 
     async def acquire(self, queues: Iterable[Queue]) -> dict[Queue, bool]:
         """Take or renew locks. Queues whose master does not answer are left out."""
@@ -50,8 +52,9 @@ class Leases:
             "mqSet": [MessageQueue(*queue) for queue in queues],
         }
         topic, broker, _ = queues[0]
+        body = fastjson.dumps(request)
         response, _ = await self._client.call_broker(
-            topic, broker, code, body=fastjson.dumps(request), source="master"
+            topic, broker, code, body=body, source="master", within=self._patience
         )
         return response.body
 

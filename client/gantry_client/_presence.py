@@ -15,7 +15,7 @@ from gantry_transport import Connection
 
 HEARTBEAT_SECONDS = 20
 # A broker that is slower than this must not hold up the others' work.
-_PATIENCE_SECONDS = 3
+PATIENCE_SECONDS = 3
 _FAREWELL_SECONDS = 1
 
 
@@ -37,7 +37,7 @@ class Presence:
         async def beat(address: str) -> None:
             timeout = min(self._client.timeout, within)
             if address in self._heard:
-                timeout = min(timeout, _PATIENCE_SECONDS)
+                timeout = min(timeout, PATIENCE_SECONDS)
             self._heard[address] = None, 0
             try:
                 code = RequestCode.HEART_BEAT

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from gantry_client._consumer_settings import ConsumerSettings
 from gantry_client._filters import subscription_data
 from gantry_client._leases import TRUSTED_SECONDS, Leases
-from gantry_client._presence import Presence
+from gantry_client._presence import PATIENCE_SECONDS, Presence
 from gantry_client._reader import Reader, start_as_of
 from gantry_client._readers import Readers
 from gantry_client._responses import understanding
@@ -68,7 +68,7 @@ class Subscription:
         if settings.group is not None:
             self._presence = Presence(client, "consumer", self._heartbeat_entry())
             if settings.ordered and settings.shares_queues:
-                self._leases = Leases(client, settings.group)
+                self._leases = Leases(client, settings.group, PATIENCE_SECONDS)
         self._is_settled = False
         client.service.on_close.append(lambda _: self.pacer.hurry())
         client.service.handlers[RequestCode.NOTIFY_CONSUMER_IDS_CHANGED] = lambda *_: (
@@ -132,6 +132,11 @@ class Subscription:
                     raise
             await asyncio.sleep(0.1)
 
+    @property
+    def _patience(self) -> float:
+        """Locks are renewed once a round, so no request may take long while any are held."""
+        return PATIENCE_SECONDS if self._leases is not None and self._readers.by_queue else math.inf
+
     async def _balance(self, start: Start) -> list[ClientError]:
         """Bring the readers into line. A topic that cannot be judged keeps its readers."""
         errors: list[ClientError] = []
@@ -140,20 +145,23 @@ class Subscription:
         if self._presence is not None:
             brokers = [broker for route in routes for broker in route.brokers.values()]
             addresses = {address for broker in brokers for address in broker.addresses.values()}
-            failures = await self._presence.announce(addresses)
+            failures = await self._presence.announce(addresses, self._patience)
             if failures and len(failures) == len(addresses):
                 errors += failures.values()
         # The first heartbeat creates it.
         if routes and self._retry_topic is not None:
             routes += await self._routes([self._retry_topic], errors)
         wanted: dict[Queue, float] = {}
-        for route in routes:
+
+        async def divide(route: Route) -> None:
             try:
-                wanted |= await self._divide(route)
+                wanted.update(await self._divide(route))
             except ClientError as error:
                 self._is_settled = False
                 if route.topic != self._retry_topic:
                     errors.append(error)
+
+        await asyncio.gather(*map(divide, routes))
         leases = await self._renew_leases(wanted)
         for queue, delay in wanted.items():
             if queue in self._readers.by_queue:
@@ -171,11 +179,14 @@ class Subscription:
 
         async def fetch(topic: str) -> None:
             try:
-                routes.append(await self._client.nameservers.route(topic, recheck=True))
+                async with asyncio.timeout(self._patience if self._patience < math.inf else None):
+                    routes.append(await self._client.nameservers.route(topic, recheck=True))
             except TopicNotFound:
                 self._is_settled &= topic == self._retry_topic
             except ClientError as error:
                 errors.append(error)
+            except TimeoutError:  # The fetch goes on, for a later round.
+                self._is_settled = False
 
         await asyncio.gather(*map(fetch, topics))
         return routes
@@ -219,6 +230,7 @@ class Subscription:
                     RequestCode.GET_CONSUMER_LIST_BY_GROUP,
                     {"consumerGroup": self._settings.group},
                     accept=(ResponseCode.SYSTEM_ERROR,),  # For a group without members.
+                    within=self._patience,
                 )
             except ClientError as error:
                 failure = error

@@ -5,6 +5,7 @@ to Gantry and may change between releases. Nothing here retries, beyond trying a
 """
 
 import enum
+import math
 import os
 import re
 import secrets
@@ -164,13 +165,15 @@ class Client:
         source: Source = "any",
         accept: Collection[int] = (),
         hold: float = 0,
+        within: float = math.inf,
     ) -> tuple[Command, bool]:
         """Ask a broker of a topic by name. Also returns whether the master answered.
 
-        `hold` is how long the broker may keep the request on purpose.
+        `hold` is how long the broker may keep the request on purpose. `within` shortens the
+        client's timeout.
         """
         master, addresses = await self._addresses(topic, broker, source)
-        deadline = time.monotonic() + self.timeout
+        deadline = time.monotonic() + min(self.timeout, within)
         failures: list[ClientError] = []
         for turn, address in enumerate(addresses):
             share = max(deadline - time.monotonic(), 0.1) / (len(addresses) - turn)

@@ -1,6 +1,7 @@
 """Servers that are missing, silent, killed or set up differently."""
 
 import socket
+import time
 
 import pytest
 
@@ -15,12 +16,22 @@ from gantry_client import (
     Producer,
     Sql,
     TopicNotFound,
+    _bridge,
+    _subscription,
     aio,
 )
 from gantry_client.lowlevel import Client
 from gantry_protocol import fastjson
 from testbed import free_port, wait_until, wire
-from tests.client.support import bodies, both_forms, committed, frozen, numbered, receive
+from tests.client.support import (
+    bodies,
+    both_forms,
+    committed,
+    frozen,
+    numbered,
+    receive,
+    topic_fields,
+)
 
 
 @pytest.fixture(scope="module")
@@ -143,6 +154,23 @@ def test_a_silent_broker_is_avoided_and_calls_keep_their_deadline(cluster, make,
             hasty.send(topic, b"x", order_key=keys["broker-b"])
         futures = [hasty.send_nowait(topic, b"x", order_key=keys["broker-b"]) for _ in range(10)]
         assert all(future.exception(30).retriable for future in futures)
+
+
+def test_a_silent_broker_does_not_hold_up_the_others_locks(
+    cluster, member, topic, unique, monkeypatch
+):
+    monkeypatch.setattr(_subscription, "PATIENCE_SECONDS", 0.5)
+    silent, only_there = cluster.brokers[1], unique("there")
+    assert wire.call(silent.address, 17, topic_fields(only_there, queues=1)).code == 0
+    options = {"ordered": True, "timeout": 3600, "wait_for_topics": True}
+    consumer = member(topics=[topic, only_there], **options)
+    wait_until(lambda: len(consumer.assignment()) == 9, "every lock")
+    core = consumer._core.get()
+    track = core._readers.by_queue[topic, "broker-a", 0].track
+    with frozen(silent):
+        renewed = time.monotonic() + _subscription.TRUSTED_SECONDS
+        _bridge.loop().call_soon_threadsafe(core._subscription.pacer.hurry)
+        wait_until(lambda: track.lease_until > renewed, "the healthy broker's lock to be renewed")
 
 
 def test_nothing_is_lost_when_a_broker_is_killed_and_returns(cluster, make, member, topic, group):
