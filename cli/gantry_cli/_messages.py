@@ -3,10 +3,10 @@
 import base64
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
-from gantry_cli._output import CommandError, print_table
+from gantry_cli._output import note, print_table
 from gantry_cli._text import json_line, local_time, printable
 from gantry_client import CorruptMessage, Message
 
@@ -28,6 +28,8 @@ def envelope(message: Message) -> dict[str, Any]:
         body = {"body": message.body.decode()}
     except UnicodeDecodeError:
         body = {"body_base64": base64.b64encode(message.body).decode()}
+    except CorruptMessage as error:
+        body = {"error": str(error), "raw_body_base64": base64.b64encode(message.raw_body).decode()}
     return {
         "topic": origin_topic(message),
         "broker": message.broker,
@@ -78,25 +80,32 @@ def open_envelope(line: bytes) -> tuple[bytes, dict[str, Any]]:
     return content, {name: value for name, value in options.items() if value}
 
 
-def print_lines(messages: Sequence[Message], as_json: bool) -> None:
-    """Print a line for each message. Only a pipe or a file gets bodies byte for byte."""
+def print_lines(messages: Iterable[Message], as_json: bool) -> int:
+    """Print a line for each message. Only a pipe or a file gets bodies byte for byte.
+
+    Returns how many bodies could not be restored. Each of those is named on standard error.
+    """
     out, on_terminal = sys.stdout.buffer, sys.stdout.isatty()
-    try:
-        for message in messages:
-            if as_json:
-                line = json_line(envelope(message)).encode()
-            else:
-                line = printable(message.body).encode() if on_terminal else message.body
-            out.write(line + b"\n")
-    except CorruptMessage as error:
-        raise CommandError(
-            f"Offset {message.offset} of {message.queue} cannot be shown. {error}"
-        ) from None
-    finally:
-        out.flush()
+    damaged = 0
+    for message in messages:
+        try:
+            line = message.body
+        except CorruptMessage as error:
+            damaged += 1
+            place = f"offset {message.offset} of {message.queue}"
+            note(f"Message {message.message_id}, at {place}, is damaged. {error}")
+            if not as_json:
+                continue
+        if as_json:
+            line = json_line(envelope(message)).encode()
+        elif on_terminal:
+            line = printable(line).encode()
+        out.write(line + b"\n")
+    out.flush()
+    return damaged
 
 
-def print_summaries(messages: Sequence[Message]) -> None:
+def print_summaries(messages: Iterable[Message]) -> None:
     print_table(
         ("STORED", "TOPIC", "MESSAGE ID", "TAG", "KEYS", "BODY"),
         (
@@ -122,6 +131,10 @@ def _preview(message: Message) -> str:
 
 
 def print_details(message: Message) -> None:
+    try:
+        body = printable(message.body)
+    except CorruptMessage as error:
+        body = f"(damaged) {error}"
     fields = {
         "Message id": message.message_id,
         "Offset id": message.offset_id,
@@ -132,7 +145,7 @@ def print_details(message: Message) -> None:
         "Tag": message.tag,
         "Keys": " ".join(message.keys),
         "Properties": message.properties and json_line(message.properties),
-        "Body": printable(message.body),
+        "Body": body,
     }
     for name, value in fields.items():
         if value:

@@ -12,8 +12,9 @@ import typer
 
 from gantry_cli import _values
 from gantry_cli._messages import print_lines
-from gantry_cli._output import output_is_a_file, progress
+from gantry_cli._output import CommandError, output_is_a_file, progress
 from gantry_cli._session import JsonLines, Nameserver, Topic, complete_group, connected
+from gantry_cli._text import counted
 from gantry_client import Admin, Consumer, Message, Queue, Sql
 
 __all__ = ["consume"]
@@ -81,11 +82,13 @@ def consume(
             messages = _scan(admin, topic, position, expression)
             while batch := list(itertools.islice(messages, printer.room)):
                 printer.print(batch)
-            return
-        with Consumer(
-            nameserver, group=group, topics={topic: expression}, start=position
-        ) as consumer:
-            _poll(consumer, printer, follow, idle or math.inf)
+        else:
+            with Consumer(
+                nameserver, group=group, topics={topic: expression}, start=position
+            ) as consumer:
+                _poll(consumer, printer, follow, idle or math.inf)
+        if printer.damaged:
+            raise CommandError(f"Met {counted(printer.damaged, 'damaged message')}, named above.")
 
 
 class _Printer:
@@ -96,13 +99,14 @@ class _Printer:
         self._as_json = as_json
         self._update = update
         self._printed = 0
+        self.damaged = 0
 
     @property
     def room(self) -> int:
         return min(self._limit - self._printed, _BATCH_MESSAGES)
 
     def print(self, messages: list[Message]) -> None:
-        print_lines(messages, self._as_json)
+        self.damaged += print_lines(messages, self._as_json)
         self._printed += len(messages)
         self._update(self._printed, self._printed)
 

@@ -1,6 +1,7 @@
 """`gantry dlq`: the messages on which a group has given up."""
 
 import contextlib
+import dataclasses
 from typing import Annotated
 
 import typer
@@ -10,6 +11,7 @@ from gantry_cli._output import CommandError, note, print_json, print_rows, progr
 from gantry_cli._session import DryRun, Group, Json, Nameserver, complete_group, connected
 from gantry_cli._text import counted
 from gantry_client import Admin, ClientError, GroupNotFound
+from gantry_client.admin import Replay
 from gantry_protocol.names import DLQ_PREFIX
 
 __all__ = ["app"]
@@ -70,15 +72,20 @@ def replay(
     with connected(nameserver) as admin:
         waiting = admin.dead_letter_count(group)
         if message_id is not None:
-            count = _replay_one(admin, group, message_id, dry_run)
+            done = Replay(_replay_one(admin, group, message_id, dry_run), [])
         else:
             count = min(waiting, limit or waiting)
-            count = count if dry_run else _replay(admin, group, count)
+            done = Replay(count, []) if dry_run else _replay(admin, group, count)
         if as_json:
-            print_json({"group": group, "replayed": count, "dry_run": dry_run})
+            print_json({"group": group, **dataclasses.asdict(done), "dry_run": dry_run})
         else:
             verb = "Dry run: would replay" if dry_run else "Replayed"
-            note(f"{verb} {counted(count, 'dead letter')} to group {group}.")
+            note(f"{verb} {counted(done.replayed, 'dead letter')} to group {group}.")
+        if done.skipped:
+            raise CommandError(
+                f"Skipped {counted(len(done.skipped), 'dead letter')}, named above. "
+                f"`gantry message find {DLQ_PREFIX}{group} --id ID` still shows each."
+            )
 
 
 def _replay_one(admin: Admin, group: str, message_id: str, dry_run: bool) -> int:
@@ -91,18 +98,21 @@ def _replay_one(admin: Admin, group: str, message_id: str, dry_run: bool) -> int
     return 1
 
 
-def _replay(admin: Admin, group: str, total: int) -> int:
+def _replay(admin: Admin, group: str, total: int) -> Replay:
     """Replay no more than `total`, even if the group gives up on them again meanwhile."""
-    done = 0
+    replayed = 0
+    skipped: list[str] = []
     with progress("Replaying", total) as update:
         try:
-            while done < total and (
-                count := admin.replay_dead_letters(group, limit=min(total - done, _REPLAY_STEP))
-            ):
-                done += count
-                update(done, done)
+            while (left := total - replayed - len(skipped)) > 0:
+                step = admin.replay_dead_letters(group, limit=min(left, _REPLAY_STEP))
+                if not (step.replayed or step.skipped):
+                    break
+                replayed += step.replayed
+                skipped += step.skipped
+                update(replayed, replayed + len(skipped))
         except ClientError as error:
             raise CommandError(
-                f"{error} At least {done:,} of {total:,} were replayed; run again for the rest."
+                f"{error} At least {replayed:,} of {total:,} were replayed; run again for the rest."
             ) from None
-    return done
+    return Replay(replayed, skipped)

@@ -1,17 +1,17 @@
 """The admin's calls on messages: reading, looking up, and replaying dead letters."""
 
 import contextlib
-import zlib
+import logging
 from collections.abc import AsyncIterator
 from datetime import datetime
 
 from gantry_client import _checks
 from gantry_client._admin_base import milliseconds, together
 from gantry_client._admin_groups import GroupCalls
-from gantry_client._admin_values import Page
+from gantry_client._admin_values import Page, Replay
 from gantry_client._message import Message
 from gantry_client._values import Queue, Sql
-from gantry_client.errors import CorruptMessage, InvalidArgument, TopicNotFound
+from gantry_client.errors import CorruptMessage, InvalidArgument, MessageRejected, TopicNotFound
 from gantry_client.lowlevel import READER_GROUP, BrokerGroup, decode_messages
 from gantry_protocol import names
 from gantry_protocol.addresses import parse_offset_message_id, split_address
@@ -19,6 +19,8 @@ from gantry_protocol.codes import RequestCode, ResponseCode
 from gantry_protocol.errors import MalformedData, quoted
 from gantry_protocol.properties import encode_properties
 from gantry_protocol.records import SysFlag
+
+log = logging.getLogger("gantry_client")
 
 #: Brokers give no more matches for one key.
 MAX_MATCHES_PER_BROKER = 64
@@ -117,30 +119,35 @@ class MessageCalls(GroupCalls):
         """Return the first of a group's dead letters that have not been replayed."""
         return [message async for message in self._each_waiting(group, limit)]
 
-    async def replay_dead_letters(self, group: str, *, limit: int | None = None) -> int:
-        """`redeliver` the dead letters that wait now, and return how many.
+    async def replay_dead_letters(self, group: str, *, limit: int | None = None) -> Replay:
+        """`redeliver` the dead letters that wait now.
 
         The brokers remember how far replaying got, so the next call goes on from there. An
-        interrupted call may repeat one message, and never skips one.
+        interrupted call may repeat one message, and never loses one. One that fails its checksum
+        or that the broker rejects is logged and skipped, so that it does not block the rest.
         """
-        count = 0
+        replayed, skipped = 0, []
         async for message in self._each_waiting(group, limit):
-            await self.redeliver(group, message)
+            try:
+                await self.redeliver(group, message)
+                replayed += 1
+            except (CorruptMessage, MessageRejected) as error:
+                log.error("Skipping dead letter %s. %s", message.message_id, error)
+                skipped.append(message.message_id)
             await self._client.commit_offset(READER_GROUP, message.queue, message.offset + 1)
-            count += 1
-        return count
+        return Replay(replayed, skipped)
 
     async def redeliver(self, group: str, message: Message) -> None:
         """Deliver a message again to one group alone, with its id and a fresh count of retries."""
+        if message._is_damaged:  # A new checksum would pass the damage off as the sender's bytes.
+            raise CorruptMessage(f"The body of {message!r} does not match its checksum.")
         system = message.system_properties
         properties = {name: system[name] for name in _KEPT_ON_REDELIVERY if name in system}
         properties["RETRY_TOPIC"] = system.get("RETRY_TOPIC", message.topic)
-        body, sys_flag = message.body, 0
-        if body != message.raw_body:  # Uncompressed, it might be over the broker's limit.
-            body, sys_flag = zlib.compress(body), SysFlag.COMPRESSED | SysFlag.CODEC_ZLIB
+        sys_flag = message._sys_flag & (SysFlag.COMPRESSED | SysFlag.CODEC_MASK)
         queue = Queue(names.RETRY_PREFIX + _checks.group_name(group), message.broker, 0)
         pairs = encode_properties(message.properties | properties)
-        await self._client.send(queue, body, pairs, sys_flag=sys_flag)
+        await self._client.send(queue, message.raw_body, pairs, sys_flag=sys_flag)
 
     async def _waiting(self, group: str) -> dict[Queue, range]:
         try:

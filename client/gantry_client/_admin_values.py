@@ -74,3 +74,12 @@ class Page:
 
     messages: list[Message]
     next_offset: int
+
+
+@dataclass(frozen=True)
+class Replay:
+    """What one call did with a group's dead letters."""
+
+    replayed: int
+    #: The ids of those that cannot be sent again. They are off the list, but still in its topic.
+    skipped: list[str]

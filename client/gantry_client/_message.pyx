@@ -165,6 +165,14 @@ cdef class Message:
         return self.numbers.log_offset
 
     @property
+    def _sys_flag(self):
+        return self.numbers.sys_flag
+
+    @property
+    def _is_damaged(self):
+        return self.numbers.damaged != 0
+
+    @property
     def _is_pending(self):
         return self._tally is not None and self._tally.offsets[self.index] >= 0
 

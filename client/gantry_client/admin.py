@@ -14,6 +14,7 @@ from gantry_client._admin_values import (
     Page,
     QueueLag,
     QueueState,
+    Replay,
 )
 from gantry_client.lowlevel import DEFAULT_TIMEOUT_SECONDS
 
@@ -26,6 +27,7 @@ __all__ = [
     "Page",
     "QueueLag",
     "QueueState",
+    "Replay",
 ]
 
 _P = ParamSpec("_P")

@@ -1,10 +1,14 @@
+import asyncio
+import base64
+import contextlib
 import json
 import re
 import signal
 
 import pytest
 
-from gantry_client import Consumer
+from gantry_client import ClientError, Consumer, Producer, Queue
+from gantry_client.lowlevel import Client
 from testbed import BROKER_NAME, free_port, wait_until
 
 HOSTILE = "\x1b]0;title\x07\x9b2J\u202e[/][bold]x:smile:\r\x7f"
@@ -138,6 +142,45 @@ def test_dead_letters(gantry, admin, topic, send, give_up):
     gantry("dlq", "replay", group, "--id", first.message_id)
     again = gantry("consume", topic, "--group", group, "--follow", "--max", "4")
     assert sorted(again.out.split()) == ["a", "a", "b", "c"]
+
+
+def test_a_body_that_cannot_be_restored_blocks_no_command(gantry, cluster, topic, give_up):
+    async def send_both():
+        async with Client(cluster.nameserver) as client:
+            queue = Queue(topic, BROKER_NAME, 0)
+            await client.send(queue, b"not zlib", b"UNIQ_KEY\x01BAD\x02KEYS\x01k\x02", sys_flag=1)
+            await client.send(queue, b"fine")
+
+    asyncio.run(send_both())
+    group = give_up(2)
+    bad, good = gantry.json_lines("dlq", "list", group)
+    assert (base64.b64decode(bad["raw_body_base64"]), good["body"]) == (b"not zlib", "fine")
+    assert "cannot be decompressed" in bad["error"]
+    assert "Body        (damaged)" in gantry("message", "find", topic, "--key", "k").out
+    assert gantry.json("dlq", "replay", group)["replayed"] == 2
+    for options in ([], ["--group", group, "--follow", "--max", "2"]):
+        read = gantry("consume", topic, *options, status=1)
+        assert read.out == "fine\n"
+        assert re.search("Message BAD, .* cannot be decompressed", read.err)
+
+
+def test_replay_goes_on_past_a_dead_letter_that_the_broker_rejects(
+    gantry, cluster, admin, topic, group
+):
+    admin.create_topic(dead := f"%DLQ%{group}", 1)
+    with Producer(cluster.nameserver, retries=0) as producer:
+        # The fullest that fits has no room for the property RETRY_TOPIC, which replaying adds.
+        for size in range(32_700, 32_000, -10):
+            with contextlib.suppress(ClientError):
+                full = producer.send(dead, b"full", properties={"p": "x" * size})
+                break
+        producer.send(dead, b"fine")
+    admin.create_topic(f"%RETRY%{group}", 1)
+    wait_until(lambda: admin.dead_letter_count(group) == 2, "dead letters")
+    done = gantry("dlq", "replay", group, "--json", status=1)
+    expected = {"group": group, "replayed": 1, "skipped": [full.message_id], "dry_run": False}
+    assert json.loads(done.out) == expected
+    assert f"Skipping dead letter {full.message_id}" in done.err
 
 
 def test_control_characters_never_reach_a_terminal(gantry, admin, topic, send, give_up):

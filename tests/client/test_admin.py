@@ -21,8 +21,11 @@ from gantry_client import (
     Queue,
     Sql,
     TopicNotFound,
+    _admin_messages,
     aio,
 )
+from gantry_client.admin import Replay
+from gantry_client.lowlevel import decode_messages
 from testbed import BROKER_NAME, CLUSTER_NAME, free_port, wait_until
 
 
@@ -277,10 +280,10 @@ def test_dead_letters_go_back_to_their_own_group_once(admin, cluster, line, grou
         ids = [each.message_id for each in admin.dead_letters(group)]
         assert sorted(ids) == sorted(each.message_id for each in receipts)
 
-        assert admin.replay_dead_letters(group, limit=2) == 2
+        assert admin.replay_dead_letters(group, limit=2) == Replay(2, [])
         assert [each.message_id for each in admin.dead_letters(group)] == ids[2:]
-        assert admin.replay_dead_letters(group) == 1
-        assert admin.replay_dead_letters(group) == 0
+        assert admin.replay_dead_letters(group) == Replay(1, [])
+        assert admin.replay_dead_letters(group) == Replay(0, [])
         again = take(member, 3)
     assert [each.message_id for each in again] == ids
     assert {each.body for each in again} == {b"a", large, b"c"}
@@ -292,6 +295,24 @@ def test_dead_letters_go_back_to_their_own_group_once(admin, cluster, line, grou
     wait_until(lambda: not admin.members(group), "the member to leave")
     admin.delete_group(group)
     assert not [topic for topic in admin.topics(system=True) if topic.endswith(f"%{group}")]
+
+
+def test_a_dead_letter_that_fails_its_checksum_is_skipped_by_name(
+    admin, cluster, line, group, send, monkeypatch, caplog
+):
+    def damaging(records, *others):
+        return decode_messages(records.replace(b"fragile", b"damaged"), *others)
+
+    bad, _ = send(b"fragile", b"sound")
+    with Consumer(cluster.nameserver, group=group, topics=[line.topic], start="earliest") as member:
+        for message in take(member, 2):
+            member.dead_letter(message)
+        wait_until(lambda: admin.dead_letter_count(group) == 2, "dead letters")
+        monkeypatch.setattr(_admin_messages, "decode_messages", damaging)
+        assert admin.replay_dead_letters(group) == Replay(1, [bad.message_id])
+        assert [each.body for each in take(member, 1)] == [b"sound"]
+    assert f"Skipping dead letter {bad.message_id}" in caplog.text
+    assert admin.dead_letter_count(group) == 0
 
 
 def test_two_brokers_and_two_name_servers(new_cluster):
