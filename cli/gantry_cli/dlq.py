@@ -12,7 +12,7 @@ from gantry_cli._session import DryRun, Group, Json, Nameserver, complete_group,
 from gantry_cli._text import counted
 from gantry_client import Admin, ClientError, GroupNotFound
 from gantry_client.admin import Replay
-from gantry_protocol.names import DLQ_PREFIX
+from gantry_protocol.names import DLQ_PREFIX, RETRY_PREFIX
 
 __all__ = ["app"]
 
@@ -71,6 +71,8 @@ def replay(
     """Deliver dead letters again to their own group. Other groups do not see them."""
     with connected(nameserver) as admin:
         waiting = admin.dead_letter_count(group)
+        if waiting or message_id is not None:
+            _warn_if_unread(admin, group)
         if message_id is not None:
             done = Replay(_replay_one(admin, group, message_id, dry_run), [])
         else:
@@ -86,6 +88,19 @@ def replay(
                 f"Skipped {counted(len(done.skipped), 'dead letter')}, named above. "
                 f"`gantry message find {DLQ_PREFIX}{group} --id ID` still shows each."
             )
+
+
+def _warn_if_unread(admin: Admin, group: str) -> None:
+    topic = RETRY_PREFIX + group
+    try:
+        offsets = admin.lag(group)
+    except ClientError:  # This asks every broker, and the replay may need only some.
+        return
+    if all(each.queue.topic != topic for each in offsets):
+        note(
+            f"Warning: replayed messages go to {topic}, where group {group} has no offset. A "
+            "consumer that subscribes will read them; one that assigns its queues by hand will not."
+        )
 
 
 def _replay_one(admin: Admin, group: str, message_id: str, dry_run: bool) -> int:

@@ -138,7 +138,10 @@ class MessageCalls(GroupCalls):
         return Replay(replayed, skipped)
 
     async def redeliver(self, group: str, message: Message) -> None:
-        """Deliver a message again to one group alone, with its id and a fresh count of retries."""
+        """Deliver a message again to one group alone, with its id and a fresh count of retries.
+
+        It goes to the group's retry topic, which a consumer that uses `assign` does not read.
+        """
         if message._is_damaged:  # A new checksum would pass the damage off as the sender's bytes.
             raise CorruptMessage(f"The body of {message!r} does not match its checksum.")
         system = message.system_properties

@@ -144,6 +144,24 @@ def test_dead_letters(gantry, admin, topic, send, give_up):
     assert sorted(again.out.split()) == ["a", "a", "b", "c"]
 
 
+def test_replay_warns_if_the_group_does_not_read_its_retry_topic(
+    gantry, cluster, admin, topic, group, send
+):
+    send(b"a")
+    retries = f"%RETRY%{group}"
+    with Consumer(cluster.nameserver, group=group, start="earliest") as consumer:
+        consumer.assign(consumer.queues(topic))
+        consumer.dead_letter(*consumer.poll(60))
+        wait_until(lambda: admin.dead_letter_count(group) == 1, "the dead letter")
+        assert f"Warning: replayed messages go to {retries}," in gantry("dlq", "replay", group).err
+        consumer.assign(consumer.queues(topic) + consumer.queues(retries))
+        (again,) = consumer.poll(60)
+        assert (again.topic, again.body) == (topic, b"a")
+        consumer.dead_letter(again)
+    wait_until(lambda: admin.dead_letter_count(group) == 1, "the dead letter")
+    assert gantry("dlq", "replay", group).err == f"Replayed 1 dead letter to group {group}.\n"
+
+
 def test_a_body_that_cannot_be_restored_blocks_no_command(gantry, cluster, topic, give_up):
     async def send_both():
         async with Client(cluster.nameserver) as client:
