@@ -1,5 +1,6 @@
 """`gantry consume`: messages in, lines out."""
 
+import contextlib
 import heapq
 import itertools
 import math
@@ -15,7 +16,8 @@ from gantry_cli._messages import print_lines
 from gantry_cli._output import CommandError, output_is_a_file, progress
 from gantry_cli._session import JsonLines, Nameserver, Topic, complete_group, connected
 from gantry_cli._text import counted
-from gantry_client import Admin, Consumer, Message, Queue, Sql
+from gantry_client import Admin, Consumer, Message, Queue, Sql, TopicNotFound
+from gantry_protocol.names import RETRY_PREFIX
 
 __all__ = ["consume"]
 
@@ -83,10 +85,13 @@ def consume(
             while batch := list(itertools.islice(messages, printer.room)):
                 printer.print(batch)
         else:
-            with Consumer(
-                nameserver, group=group, topics={topic: expression}, start=position
-            ) as consumer:
-                _poll(consumer, printer, follow, idle or math.inf)
+            consumer = Consumer(nameserver, group=group, topics={topic: expression}, start=position)
+            ends = None if follow else _ends(admin, topic, group)
+            with consumer:
+                if ends is None:
+                    _follow(consumer, printer, idle or math.inf)
+                else:
+                    _read_up_to(ends, consumer, printer)
         if printer.damaged:
             raise CommandError(f"Met {counted(printer.damaged, 'damaged message')}, named above.")
 
@@ -133,15 +138,42 @@ def _scan(
     )
 
 
-def _poll(consumer: Consumer, printer: _Printer, follow: bool, idle_seconds: float) -> None:
+def _ends(admin: Admin, topic: str, group: str | None) -> dict[Queue, int]:
+    ends = admin.offsets_at(topic, "latest")
+    with contextlib.suppress(TopicNotFound):  # A member also gets its group's retries.
+        ends |= admin.offsets_at(f"{RETRY_PREFIX}{group}", "latest")
+    return ends
+
+
+def _read_up_to(ends: dict[Queue, int], consumer: Consumer, printer: _Printer) -> None:
+    finished: set[Queue] = set()
+    while printer.room and any(
+        queue not in finished and (position or 0) < ends.get(queue, 0)
+        for queue, position in consumer.positions().items()
+    ):
+        messages = consumer.poll(timeout=_POLL_SECONDS, max_messages=printer.room)
+        if not messages:
+            # This also raises for a broker that has gone, which would be waited for without end.
+            finished.update(queue for queue, lag in consumer.lag().items() if not lag)
+        # Later messages stay unacknowledged, so the group's offset stops at the first of them.
+        elif passed := {each.queue for each in messages if each.offset >= ends.get(each.queue, 0)}:
+            consumer.pause(*passed)
+            finished |= passed
+            messages = [each for each in messages if each.offset < ends.get(each.queue, 0)]
+        _print_and_ack(consumer, printer, messages)
+
+
+def _follow(consumer: Consumer, printer: _Printer, idle_seconds: float) -> None:
     last_seen = time.monotonic()
     while printer.room:
-        if batch := consumer.poll(timeout=_POLL_SECONDS, max_messages=printer.room):
-            printer.print(batch)
-            for message in batch:  # Only now: what a closed pipe did not take comes again.
-                consumer.ack(message)
+        if messages := consumer.poll(timeout=_POLL_SECONDS, max_messages=printer.room):
+            _print_and_ack(consumer, printer, messages)
             last_seen = time.monotonic()
-            continue
-        at_end = not follow and not any(consumer.lag().values())
-        if at_end or time.monotonic() - last_seen >= idle_seconds:
+        elif time.monotonic() - last_seen >= idle_seconds:
             return
+
+
+def _print_and_ack(consumer: Consumer, printer: _Printer, messages: list[Message]) -> None:
+    printer.print(messages)
+    for message in messages:  # Only now: what a closed pipe did not take comes again.
+        consumer.ack(message)

@@ -218,6 +218,13 @@ class Consumer:
         """Return, for each assigned queue, how many messages lie beyond those handed out."""
         return _bridge.run(self._core.get().lag())
 
+    def positions(self) -> dict[Queue, int | None]:
+        """Return the next offset to be handed out, or None until it is known, in each queue.
+
+        The group's retry queues are included. No broker is asked.
+        """
+        return _bridge.run(self._core.get().positions())
+
     def close(self) -> None:
         """Let running handlers finish, save the offsets, and leave the group.
 

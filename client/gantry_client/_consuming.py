@@ -227,6 +227,11 @@ class ConsumerCore:
             if position is not None
         }
 
+    async def positions(self) -> dict[Queue, int | None]:
+        await self.start()
+        tracks = (reader.track for reader in self._readers.current())
+        return {track.queue: self.inbox.position(track) for track in tracks}
+
     async def commit(self) -> None:
         self._refuse_if_left()
         await self._readers.save_all()

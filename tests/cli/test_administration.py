@@ -176,7 +176,7 @@ def test_a_body_that_cannot_be_restored_blocks_no_command(gantry, cluster, topic
     assert "cannot be decompressed" in bad["error"]
     assert "Body        (damaged)" in gantry("message", "find", topic, "--key", "k").out
     assert gantry.json("dlq", "replay", group)["replayed"] == 2
-    for options in ([], ["--group", group, "--follow", "--max", "2"]):
+    for options in ([], ["--group", group]):
         read = gantry("consume", topic, *options, status=1)
         assert read.out == "fine\n"
         assert re.search("Message BAD, .* cannot be decompressed", read.err)

@@ -1,6 +1,7 @@
 import signal
 import time
 
+from gantry_client import Producer
 from testbed import wait_until
 
 
@@ -70,6 +71,22 @@ def test_a_group_goes_on_where_it_stopped(gantry, admin, topic, send, unique):
     rest = gantry("consume", topic, "--group", group).out.split()
     assert sorted(first + rest) == list("0123456789")
     assert gantry("consume", topic, "--group", group).out == ""
+
+
+def test_a_group_stops_at_the_end_that_it_found(gantry, topic, send, unique):
+    group = unique("group")
+    with Producer(gantry.env["NAMESRV_ADDR"]) as producer:
+        for _ in range(600):  # More than one poll takes, and than a pipe holds.
+            producer.send_nowait(topic, b"x" * 999, order_key="0")
+    send(b"last", order_key="0")
+    process = gantry.start("consume", topic, "--group", group)
+    assert process.stdout.read(1) == b"x"
+    for key in "0123":
+        send(b"later", order_key=key)
+    assert process.stdout.read().split()[599:] == [b"x" * 999, b"last"]
+    assert process.wait(60) == 0
+    assert gantry("consume", topic, "--group", group).out == "later\n" * 4
+    assert gantry("consume", topic, "--group", unique("group"), "--filter", "absent").out == ""
 
 
 def test_sigterm_commits_what_was_printed(gantry, admin, topic, send, unique):

@@ -207,6 +207,9 @@ class Consumer:
     async def lag(self) -> dict[Queue, int]:
         return await self._core.get().lag()
 
+    async def positions(self) -> dict[Queue, int | None]:
+        return await self._core.get().positions()
+
     async def close(self) -> None:
         await self._core.close(ConsumerCore.waits_for_caller)
 
