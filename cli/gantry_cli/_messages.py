@@ -3,7 +3,7 @@
 import base64
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gantry_cli._output import note, print_table
@@ -78,6 +78,13 @@ def open_envelope(line: bytes) -> tuple[bytes, dict[str, Any]]:
     except ValueError:
         raise ValueError(f"its body is not valid {'Base64' if encoded else 'Unicode'}.") from None
     return content, {name: value for name, value in options.items() if value}
+
+
+def drained(messages: list[Message]) -> Iterator[Message]:
+    """Empty the list as it is read: a message keeps its body once that is decompressed."""
+    messages.reverse()
+    while messages:
+        yield messages.pop()
 
 
 def print_lines(messages: Iterable[Message], as_json: bool) -> int:

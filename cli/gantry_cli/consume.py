@@ -12,16 +12,17 @@ from typing import Annotated
 import typer
 
 from gantry_cli import _values
-from gantry_cli._messages import print_lines
+from gantry_cli._messages import drained, print_lines
 from gantry_cli._output import CommandError, output_is_a_file, progress
 from gantry_cli._session import JsonLines, Nameserver, Topic, complete_group, connected
 from gantry_cli._text import counted
-from gantry_client import Admin, Consumer, Message, Queue, Sql, TopicNotFound
+from gantry_client import Admin, Consumer, CorruptMessage, Message, Queue, Sql, TopicNotFound
 from gantry_protocol.names import RETRY_PREFIX
 
 __all__ = ["consume"]
 
 _BATCH_MESSAGES = 256
+_BATCH_BYTES = 1024 * 1024
 # A scan holds one page of each queue, and these many messages in all.
 _SCAN_MESSAGES = 4096
 _POLL_SECONDS = 0.2
@@ -82,7 +83,7 @@ def consume(
         printer = _Printer(limit, as_json, update)
         if group is None and not follow:
             messages = _scan(admin, topic, position, expression)
-            while batch := list(itertools.islice(messages, printer.room)):
+            while batch := _batch(messages, printer.room):
                 printer.print(batch)
         else:
             consumer = Consumer(nameserver, group=group, topics={topic: expression}, start=position)
@@ -116,6 +117,20 @@ class _Printer:
         self._update(self._printed, self._printed)
 
 
+def _batch(messages: Iterator[Message], count: int) -> list[Message]:
+    """Take up to `count` messages; fewer if their bodies, decompressed, are large."""
+    batch, size = [], 0
+    for message in itertools.islice(messages, count):
+        batch.append(message)
+        try:
+            size += len(message.body)
+        except CorruptMessage:
+            size += len(message.raw_body)
+        if size >= _BATCH_BYTES:
+            break
+    return batch
+
+
 def _scan(
     admin: Admin, topic: str, start: _values.Position, expression: str | Sql
 ) -> Iterator[Message]:
@@ -127,7 +142,7 @@ def _scan(
         while offset < end:
             count = min(page_messages, end - offset)
             page = admin.read(queue, offset, expression=expression, max_messages=count)
-            yield from (message for message in page.messages if message.offset < end)
+            yield from (message for message in drained(page.messages) if message.offset < end)
             if page.next_offset <= offset:
                 return
             offset = page.next_offset
@@ -174,6 +189,8 @@ def _follow(consumer: Consumer, printer: _Printer, idle_seconds: float) -> None:
 
 
 def _print_and_ack(consumer: Consumer, printer: _Printer, messages: list[Message]) -> None:
-    printer.print(messages)
-    for message in messages:  # Only now: what a closed pipe did not take comes again.
-        consumer.ack(message)
+    waiting = drained(messages)
+    while batch := _batch(waiting, printer.room):
+        printer.print(batch)
+        for message in batch:  # Only now: what a closed pipe did not take comes again.
+            consumer.ack(message)

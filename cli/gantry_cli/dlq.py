@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gantry_cli._messages import print_lines, print_summaries
+from gantry_cli._messages import drained, print_lines, print_summaries
 from gantry_cli._output import CommandError, note, print_json, print_rows, progress
 from gantry_cli._session import DryRun, Group, Json, Nameserver, complete_group, connected
 from gantry_cli._text import counted
@@ -36,11 +36,12 @@ def list_dead_letters(
             print_rows(("group", "dead_letters"), _counts(admin), as_json)
             return
         messages = admin.dead_letters(group, limit=limit)
+        is_full = len(messages) == limit
         if as_json:
-            print_lines(messages, as_json=True)
+            print_lines(drained(messages), as_json=True)
         else:
-            print_summaries(messages)
-        if len(messages) == limit and (total := admin.dead_letter_count(group)) > limit:
+            print_summaries(drained(messages))
+        if is_full and (total := admin.dead_letter_count(group)) > limit:
             note(f"These are {limit:,} of {total:,}. --max shows more.")
 
 

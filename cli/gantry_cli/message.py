@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gantry_cli import _values
-from gantry_cli._messages import print_details, print_lines
+from gantry_cli._messages import drained, print_details, print_lines
 from gantry_cli._output import CommandError, note
 from gantry_cli._session import JsonLines, Nameserver, Topic, connected
 from gantry_client.admin import MAX_MATCHES_PER_BROKER
@@ -45,13 +45,13 @@ def find(
         if not found:
             when = " in that time" if since or until else ""
             raise CommandError(f"Topic {topic} holds no message with {wanted}{when}.")
+        per_broker = collections.Counter(message.broker for message in found)
         if as_json:
-            print_lines(found, as_json=True)
+            print_lines(drained(found), as_json=True)
         else:
-            for index, message in enumerate(found):
+            for index, message in enumerate(drained(found)):
                 print(end="\n" if index else "")
                 print_details(message)
-        per_broker = collections.Counter(message.broker for message in found)
         if max(per_broker.values()) >= MAX_MATCHES_PER_BROKER:
             note(
                 f"There may be more: a broker gives its newest {MAX_MATCHES_PER_BROKER} matches. "

@@ -1,5 +1,9 @@
+import re
 import signal
 import time
+from pathlib import Path
+
+import pytest
 
 from gantry_client import Producer
 from testbed import wait_until
@@ -115,3 +119,18 @@ def test_a_full_disk_is_an_error(gantry, topic, send):
     send(b"a")
     with open("/dev/full", "wb") as full:
         assert "No space left" in gantry("consume", topic, stdout=full, status=1).err
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_large_bodies_are_not_held_together(gantry, admin, topic, unique, grouped):
+    count, body = 64, b"x" * 4_000_000
+    with Producer(gantry.env["NAMESRV_ADDR"], compression="zstd") as producer:
+        for _ in range(count):
+            producer.send(topic, body, order_key="0")
+    wait_until(lambda: sum(each.messages for each in admin.queues(topic)) == count, "messages")
+    process = gantry.start("consume", topic, *(["--group", unique("group")] if grouped else []))
+    for _ in range(count - 1):
+        assert process.stdout.read(len(body) + 1) == body + b"\n"
+    status = Path(f"/proc/{process.pid}/status").read_text()  # The last body keeps it waiting.
+    assert int(re.search(r"VmHWM:\s+(\d+)", status)[1]) < 120 * 1024
+    assert (process.stdout.read(), process.wait(60)) == (body + b"\n", 0)
