@@ -16,7 +16,16 @@ from gantry_cli._messages import drained, print_lines
 from gantry_cli._output import CommandError, output_is_a_file, progress
 from gantry_cli._session import JsonLines, Nameserver, Topic, complete_group, connected
 from gantry_cli._text import counted
-from gantry_client import Admin, Consumer, CorruptMessage, Message, Queue, Sql, TopicNotFound
+from gantry_client import (
+    Admin,
+    ClientError,
+    Consumer,
+    CorruptMessage,
+    Message,
+    Queue,
+    Sql,
+    TopicNotFound,
+)
 from gantry_protocol.names import RETRY_PREFIX
 
 __all__ = ["consume"]
@@ -93,6 +102,7 @@ def consume(
                     _follow(consumer, printer, idle or math.inf)
                 else:
                     _read_up_to(ends, consumer, printer)
+                _commit(consumer)
         if printer.damaged:
             raise CommandError(f"Met {counted(printer.damaged, 'damaged message')}, named above.")
 
@@ -194,3 +204,13 @@ def _print_and_ack(consumer: Consumer, printer: _Printer, messages: list[Message
         printer.print(batch)
         for message in batch:  # Only now: what a closed pipe did not take comes again.
             consumer.ack(message)
+
+
+def _commit(consumer: Consumer) -> None:
+    """Closing commits too, but only logs a failure."""
+    try:
+        consumer.commit()
+    except ClientError as error:
+        raise CommandError(
+            f"The group's offsets were not saved, so printed messages may come again. {error}"
+        ) from None

@@ -228,7 +228,8 @@ class Consumer:
     def close(self) -> None:
         """Let running handlers finish, save the offsets, and leave the group.
 
-        Called by a handler it returns at once, and `run` returns when that is done.
+        A failure to save is only logged; `commit` raises it. Called by a handler, `close` returns
+        at once, and `run` returns when that is done.
         """
         if (core := self._core.current) is not None:
             core.inbox.stop()

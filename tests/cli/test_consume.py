@@ -134,3 +134,16 @@ def test_large_bodies_are_not_held_together(gantry, admin, topic, unique, groupe
     status = Path(f"/proc/{process.pid}/status").read_text()  # The last body keeps it waiting.
     assert int(re.search(r"VmHWM:\s+(\d+)", status)[1]) < 120 * 1024
     assert (process.stdout.read(), process.wait(60)) == (body + b"\n", 0)
+
+
+def test_a_lost_commit_is_an_error(gantry, new_cluster):
+    cluster = new_cluster()
+    cluster.create_topic("orders", 1)
+    with Producer(cluster.nameserver) as producer:
+        producer.send("orders", b"x" * 1_000_000)
+    process = gantry.start("consume", "orders", "-n", cluster.nameserver, "-g", "g", "--max", "1")
+    assert process.stdout.read(1) == b"x"  # The full pipe holds it up before it acknowledges.
+    cluster.broker.kill()
+    assert len(process.stdout.read()) == 1_000_000
+    assert b"Error: The group's offsets were not saved" in process.stderr.read()
+    assert process.wait(60) == 1
