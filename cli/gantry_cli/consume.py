@@ -1,5 +1,6 @@
 """`gantry consume`: messages in, lines out."""
 
+import contextlib
 import heapq
 import itertools
 import math
@@ -11,14 +12,26 @@ from typing import Annotated
 import typer
 
 from gantry_cli import _values
-from gantry_cli._messages import print_lines
-from gantry_cli._output import output_is_a_file, progress
+from gantry_cli._messages import drained, print_lines
+from gantry_cli._output import CommandError, output_is_a_file, progress
 from gantry_cli._session import JsonLines, Nameserver, Topic, complete_group, connected
-from gantry_client import Admin, Consumer, Message, Queue, Sql
+from gantry_cli._text import counted
+from gantry_client import (
+    Admin,
+    ClientError,
+    Consumer,
+    CorruptMessage,
+    Message,
+    Queue,
+    Sql,
+    TopicNotFound,
+)
+from gantry_protocol.names import RETRY_PREFIX
 
 __all__ = ["consume"]
 
 _BATCH_MESSAGES = 256
+_BATCH_BYTES = 1024 * 1024
 # A scan holds one page of each queue, and these many messages in all.
 _SCAN_MESSAGES = 4096
 _POLL_SECONDS = 0.2
@@ -79,13 +92,19 @@ def consume(
         printer = _Printer(limit, as_json, update)
         if group is None and not follow:
             messages = _scan(admin, topic, position, expression)
-            while batch := list(itertools.islice(messages, printer.room)):
+            while batch := _batch(messages, printer.room):
                 printer.print(batch)
-            return
-        with Consumer(
-            nameserver, group=group, topics={topic: expression}, start=position
-        ) as consumer:
-            _poll(consumer, printer, follow, idle or math.inf)
+        else:
+            consumer = Consumer(nameserver, group=group, topics={topic: expression}, start=position)
+            ends = None if follow else _ends(admin, topic, group)
+            with consumer:
+                if ends is None:
+                    _follow(consumer, printer, idle or math.inf)
+                else:
+                    _read_up_to(ends, consumer, printer)
+                _commit(consumer)
+        if printer.damaged:
+            raise CommandError(f"Met {counted(printer.damaged, 'damaged message')}, named above.")
 
 
 class _Printer:
@@ -96,15 +115,30 @@ class _Printer:
         self._as_json = as_json
         self._update = update
         self._printed = 0
+        self.damaged = 0
 
     @property
     def room(self) -> int:
         return min(self._limit - self._printed, _BATCH_MESSAGES)
 
     def print(self, messages: list[Message]) -> None:
-        print_lines(messages, self._as_json)
+        self.damaged += print_lines(messages, self._as_json)
         self._printed += len(messages)
         self._update(self._printed, self._printed)
+
+
+def _batch(messages: Iterator[Message], count: int) -> list[Message]:
+    """Take up to `count` messages; fewer if their bodies, decompressed, are large."""
+    batch, size = [], 0
+    for message in itertools.islice(messages, count):
+        batch.append(message)
+        try:
+            size += len(message.body)
+        except CorruptMessage:
+            size += len(message.raw_body)
+        if size >= _BATCH_BYTES:
+            break
+    return batch
 
 
 def _scan(
@@ -118,7 +152,7 @@ def _scan(
         while offset < end:
             count = min(page_messages, end - offset)
             page = admin.read(queue, offset, expression=expression, max_messages=count)
-            yield from (message for message in page.messages if message.offset < end)
+            yield from (message for message in drained(page.messages) if message.offset < end)
             if page.next_offset <= offset:
                 return
             offset = page.next_offset
@@ -129,15 +163,54 @@ def _scan(
     )
 
 
-def _poll(consumer: Consumer, printer: _Printer, follow: bool, idle_seconds: float) -> None:
+def _ends(admin: Admin, topic: str, group: str | None) -> dict[Queue, int]:
+    ends = admin.offsets_at(topic, "latest")
+    with contextlib.suppress(TopicNotFound):  # A member also gets its group's retries.
+        ends |= admin.offsets_at(f"{RETRY_PREFIX}{group}", "latest")
+    return ends
+
+
+def _read_up_to(ends: dict[Queue, int], consumer: Consumer, printer: _Printer) -> None:
+    finished: set[Queue] = set()
+    while printer.room and any(
+        queue not in finished and (position or 0) < ends.get(queue, 0)
+        for queue, position in consumer.positions().items()
+    ):
+        messages = consumer.poll(timeout=_POLL_SECONDS, max_messages=printer.room)
+        if not messages:
+            # This also raises for a broker that has gone, which would be waited for without end.
+            finished.update(queue for queue, lag in consumer.lag().items() if not lag)
+        # Later messages stay unacknowledged, so the group's offset stops at the first of them.
+        elif passed := {each.queue for each in messages if each.offset >= ends.get(each.queue, 0)}:
+            consumer.pause(*passed)
+            finished |= passed
+            messages = [each for each in messages if each.offset < ends.get(each.queue, 0)]
+        _print_and_ack(consumer, printer, messages)
+
+
+def _follow(consumer: Consumer, printer: _Printer, idle_seconds: float) -> None:
     last_seen = time.monotonic()
     while printer.room:
-        if batch := consumer.poll(timeout=_POLL_SECONDS, max_messages=printer.room):
-            printer.print(batch)
-            for message in batch:  # Only now: what a closed pipe did not take comes again.
-                consumer.ack(message)
+        if messages := consumer.poll(timeout=_POLL_SECONDS, max_messages=printer.room):
+            _print_and_ack(consumer, printer, messages)
             last_seen = time.monotonic()
-            continue
-        at_end = not follow and not any(consumer.lag().values())
-        if at_end or time.monotonic() - last_seen >= idle_seconds:
+        elif time.monotonic() - last_seen >= idle_seconds:
             return
+
+
+def _print_and_ack(consumer: Consumer, printer: _Printer, messages: list[Message]) -> None:
+    waiting = drained(messages)
+    while batch := _batch(waiting, printer.room):
+        printer.print(batch)
+        for message in batch:  # Only now: what a closed pipe did not take comes again.
+            consumer.ack(message)
+
+
+def _commit(consumer: Consumer) -> None:
+    """Closing commits too, but only logs a failure."""
+    try:
+        consumer.commit()
+    except ClientError as error:
+        raise CommandError(
+            f"The group's offsets were not saved, so printed messages may come again. {error}"
+        ) from None

@@ -1,16 +1,18 @@
 """`gantry dlq`: the messages on which a group has given up."""
 
 import contextlib
+import dataclasses
 from typing import Annotated
 
 import typer
 
-from gantry_cli._messages import print_lines, print_summaries
+from gantry_cli._messages import drained, print_lines, print_summaries
 from gantry_cli._output import CommandError, note, print_json, print_rows, progress
 from gantry_cli._session import DryRun, Group, Json, Nameserver, complete_group, connected
 from gantry_cli._text import counted
 from gantry_client import Admin, ClientError, GroupNotFound
-from gantry_protocol.names import DLQ_PREFIX
+from gantry_client.admin import Replay
+from gantry_protocol.names import DLQ_PREFIX, RETRY_PREFIX
 
 __all__ = ["app"]
 
@@ -34,11 +36,12 @@ def list_dead_letters(
             print_rows(("group", "dead_letters"), _counts(admin), as_json)
             return
         messages = admin.dead_letters(group, limit=limit)
+        is_full = len(messages) == limit
         if as_json:
-            print_lines(messages, as_json=True)
+            print_lines(drained(messages), as_json=True)
         else:
-            print_summaries(messages)
-        if len(messages) == limit and (total := admin.dead_letter_count(group)) > limit:
+            print_summaries(drained(messages))
+        if is_full and (total := admin.dead_letter_count(group)) > limit:
             note(f"These are {limit:,} of {total:,}. --max shows more.")
 
 
@@ -69,16 +72,36 @@ def replay(
     """Deliver dead letters again to their own group. Other groups do not see them."""
     with connected(nameserver) as admin:
         waiting = admin.dead_letter_count(group)
+        if waiting or message_id is not None:
+            _warn_if_unread(admin, group)
         if message_id is not None:
-            count = _replay_one(admin, group, message_id, dry_run)
+            done = Replay(_replay_one(admin, group, message_id, dry_run), [])
         else:
             count = min(waiting, limit or waiting)
-            count = count if dry_run else _replay(admin, group, count)
+            done = Replay(count, []) if dry_run else _replay(admin, group, count)
         if as_json:
-            print_json({"group": group, "replayed": count, "dry_run": dry_run})
+            print_json({"group": group, **dataclasses.asdict(done), "dry_run": dry_run})
         else:
             verb = "Dry run: would replay" if dry_run else "Replayed"
-            note(f"{verb} {counted(count, 'dead letter')} to group {group}.")
+            note(f"{verb} {counted(done.replayed, 'dead letter')} to group {group}.")
+        if done.skipped:
+            raise CommandError(
+                f"Skipped {counted(len(done.skipped), 'dead letter')}, named above. "
+                f"`gantry message find {DLQ_PREFIX}{group} --id ID` still shows each."
+            )
+
+
+def _warn_if_unread(admin: Admin, group: str) -> None:
+    topic = RETRY_PREFIX + group
+    try:
+        offsets = admin.lag(group)
+    except ClientError:  # This asks every broker, and the replay may need only some.
+        return
+    if all(each.queue.topic != topic for each in offsets):
+        note(
+            f"Warning: replayed messages go to {topic}, where group {group} has no offset. A "
+            "consumer that subscribes will read them; one that assigns its queues by hand will not."
+        )
 
 
 def _replay_one(admin: Admin, group: str, message_id: str, dry_run: bool) -> int:
@@ -91,18 +114,21 @@ def _replay_one(admin: Admin, group: str, message_id: str, dry_run: bool) -> int
     return 1
 
 
-def _replay(admin: Admin, group: str, total: int) -> int:
+def _replay(admin: Admin, group: str, total: int) -> Replay:
     """Replay no more than `total`, even if the group gives up on them again meanwhile."""
-    done = 0
+    replayed = 0
+    skipped: list[str] = []
     with progress("Replaying", total) as update:
         try:
-            while done < total and (
-                count := admin.replay_dead_letters(group, limit=min(total - done, _REPLAY_STEP))
-            ):
-                done += count
-                update(done, done)
+            while (left := total - replayed - len(skipped)) > 0:
+                step = admin.replay_dead_letters(group, limit=min(left, _REPLAY_STEP))
+                if not (step.replayed or step.skipped):
+                    break
+                replayed += step.replayed
+                skipped += step.skipped
+                update(replayed, replayed + len(skipped))
         except ClientError as error:
             raise CommandError(
-                f"{error} At least {done:,} of {total:,} were replayed; run again for the rest."
+                f"{error} At least {replayed:,} of {total:,} were replayed; run again for the rest."
             ) from None
-    return done
+    return Replay(replayed, skipped)

@@ -1,6 +1,11 @@
+import re
 import signal
 import time
+from pathlib import Path
 
+import pytest
+
+from gantry_client import Producer
 from testbed import wait_until
 
 
@@ -72,6 +77,22 @@ def test_a_group_goes_on_where_it_stopped(gantry, admin, topic, send, unique):
     assert gantry("consume", topic, "--group", group).out == ""
 
 
+def test_a_group_stops_at_the_end_that_it_found(gantry, topic, send, unique):
+    group = unique("group")
+    with Producer(gantry.env["NAMESRV_ADDR"]) as producer:
+        for _ in range(600):  # More than one poll takes, and than a pipe holds.
+            producer.send_nowait(topic, b"x" * 999, order_key="0")
+    send(b"last", order_key="0")
+    process = gantry.start("consume", topic, "--group", group)
+    assert process.stdout.read(1) == b"x"
+    for key in "0123":
+        send(b"later", order_key=key)
+    assert process.stdout.read().split()[599:] == [b"x" * 999, b"last"]
+    assert process.wait(60) == 0
+    assert gantry("consume", topic, "--group", group).out == "later\n" * 4
+    assert gantry("consume", topic, "--group", unique("group"), "--filter", "absent").out == ""
+
+
 def test_sigterm_commits_what_was_printed(gantry, admin, topic, send, unique):
     group = unique("group")
     process = gantry.start("consume", topic, "--group", group, "--follow")
@@ -98,3 +119,31 @@ def test_a_full_disk_is_an_error(gantry, topic, send):
     send(b"a")
     with open("/dev/full", "wb") as full:
         assert "No space left" in gantry("consume", topic, stdout=full, status=1).err
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_large_bodies_are_not_held_together(gantry, admin, topic, unique, grouped):
+    count, body = 64, b"x" * 4_000_000
+    with Producer(gantry.env["NAMESRV_ADDR"], compression="zstd") as producer:
+        for _ in range(count):
+            producer.send(topic, body, order_key="0")
+    wait_until(lambda: sum(each.messages for each in admin.queues(topic)) == count, "messages")
+    process = gantry.start("consume", topic, *(["--group", unique("group")] if grouped else []))
+    for _ in range(count - 1):
+        assert process.stdout.read(len(body) + 1) == body + b"\n"
+    status = Path(f"/proc/{process.pid}/status").read_text()  # The last body keeps it waiting.
+    assert int(re.search(r"VmHWM:\s+(\d+)", status)[1]) < 120 * 1024
+    assert (process.stdout.read(), process.wait(60)) == (body + b"\n", 0)
+
+
+def test_a_lost_commit_is_an_error(gantry, new_cluster):
+    cluster = new_cluster()
+    cluster.create_topic("orders", 1)
+    with Producer(cluster.nameserver) as producer:
+        producer.send("orders", b"x" * 1_000_000)
+    process = gantry.start("consume", "orders", "-n", cluster.nameserver, "-g", "g", "--max", "1")
+    assert process.stdout.read(1) == b"x"  # The full pipe holds it up before it acknowledges.
+    cluster.broker.kill()
+    assert len(process.stdout.read()) == 1_000_000
+    assert b"Error: The group's offsets were not saved" in process.stderr.read()
+    assert process.wait(60) == 1
