@@ -6,7 +6,14 @@ from collections.abc import Container
 
 from gantry_broker.arrivals import Arrivals
 from gantry_broker.deferred._waiting import real_address
-from gantry_broker.deferred.journal import DELIVER, MAX_BATCH_RECORDS, MOVE, Journal, Mark
+from gantry_broker.deferred.journal import (
+    DELIVER,
+    MAX_BATCH_RECORDS,
+    MOVE,
+    Journal,
+    Mark,
+    one_by_one,
+)
 from gantry_broker.deferred.waiting_records import (
     TIMER_DELIVER,
     TIMER_DUE,
@@ -26,7 +33,7 @@ LONGEST_SLEEP_MS = 1000
 
 class Level:
     def __init__(self, store: Store, topics: Container[str], queue_id: int) -> None:
-        actions = {DELIVER: _delivered, MOVE: self._as_timer}
+        actions = {DELIVER: one_by_one(_delivered), MOVE: self._as_timers}
         self.journal = Journal(
             store, topics, (names.SCHEDULE_TOPIC, queue_id), MARKS_TOPIC, actions
         )
@@ -68,13 +75,11 @@ class Level:
         stop = min(reader.max_offset(queue), start + MAX_BATCH_RECORDS)
         if start >= stop:
             return 0
-        entries = ENTRY.iter_unpack(await reader.entries(queue, start, stop))
-        promised, now = [due for _, _, due in entries], now_ms()
+        promised, now = await self._promised(start, stop), now_ms()
         wanted = sum(due <= now for due in promised) + 1
         records, after = await reader.records(queue, start, start + len(promised), wanted)
         for index, record in enumerate(records):
-            # If the level has been shortened, older messages must not hold up newer ones.
-            due = min(promised[record.queue_offset - start], self._due_ms(record))
+            due = self._due_ms(record, promised[record.queue_offset - start])
             if due > now:
                 await self._settle(DELIVER, records[:index], record.queue_offset)
                 return max(due - now_ms(), 0)
@@ -106,13 +111,29 @@ class Level:
         if self.next_offset < offset:
             await self.journal.give_up(list(range(self.next_offset, offset)), "they are damaged")
 
-    def _due_ms(self, record: Record) -> int:
-        return record.store_timestamp + self.journal.queue.due_after_ms
+    async def _promised(self, start: int, stop: int) -> list[int]:
+        """Return the due times noted at the send, for one or more offsets from `start` on."""
+        entries = await self._store.reader.entries(self.journal.queue, start, stop)
+        return [due for _, _, due in ENTRY.iter_unpack(entries)]
 
-    def _as_timer(self, record: Record) -> Copy:
-        due = str(self._due_ms(record))
-        changes = {"DELAY": "", TIMER_RECALLS: "", TIMER_DUE: due, TIMER_DELIVER: due}
-        return Copy(names.TIMER_TOPIC, 0, changed_properties(record, changes))
+    def _due_ms(self, record: Record, promised: int) -> int:
+        # If the level has been shortened, older messages must not hold up newer ones.
+        return min(promised, record.store_timestamp + self.journal.queue.due_after_ms)
+
+    async def _as_timers(self, records: list[Record]) -> list[Copy]:
+        stop = records[-1].queue_offset + 1
+        promised: dict[int, int] = {}
+        copies = []
+        for record in records:
+            if (offset := record.queue_offset) not in promised:
+                promised = dict(enumerate(await self._promised(offset, stop), offset))
+            copies.append(_as_timer(record, self._due_ms(record, promised[offset])))
+        return copies
+
+
+def _as_timer(record: Record, due_ms: int) -> Copy:
+    changes = {"DELAY": "", TIMER_RECALLS: "", TIMER_DUE: str(due_ms), TIMER_DELIVER: str(due_ms)}
+    return Copy(names.TIMER_TOPIC, 0, changed_properties(record, changes))
 
 
 def _delivered(record: Record) -> Copy:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container
 
 from gantry_broker.deferred._waiting import number, real_address, same_properties
-from gantry_broker.deferred.journal import DELIVER, MOVE, Journal
+from gantry_broker.deferred.journal import DELIVER, MOVE, Journal, one_by_one
 from gantry_broker.deferred.ledger import Ledger
 from gantry_broker.deferred.waiting_records import (
     CHECK_TIMES,
@@ -22,7 +22,12 @@ TOO_LATE = 604
 
 
 def half_ledger(store: Store, topics: Container[str]) -> Ledger:
-    actions = {DELIVER: _committed, MOVE: _moved, CHECK: _checked, PARK: _parked}
+    actions = {
+        DELIVER: one_by_one(_committed),
+        MOVE: one_by_one(_moved),
+        CHECK: one_by_one(_checked),
+        PARK: one_by_one(_parked),
+    }
     journal = Journal(store, topics, (names.HALF_TOPIC, 0), names.HALF_OP_TOPIC, actions)
     return Ledger(journal, store.config.own_path / "transactions")
 

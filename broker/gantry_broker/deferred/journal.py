@@ -9,7 +9,15 @@ import asyncio
 import contextlib
 import itertools
 import logging
-from collections.abc import AsyncIterator, Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Container,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 from typing import NamedTuple, Self
 
 from gantry_broker.deferred._waiting import number, real_address
@@ -63,6 +71,17 @@ class Place(NamedTuple):
     size: int
 
 
+# Makes a copy for each record of a batch.
+Action = Callable[[list[Record]], Awaitable[list[Copy]]]
+
+
+def one_by_one(make_copy: Callable[[Record], Copy]) -> Action:
+    async def action(records: list[Record]) -> list[Copy]:
+        return [make_copy(record) for record in records]
+
+    return action
+
+
 class Journal:
     def __init__(
         self,
@@ -70,7 +89,7 @@ class Journal:
         topics: Container[str],
         source: tuple[str, int],
         marks_topic: str,
-        actions: Mapping[str, Callable[[Record], Copy]],
+        actions: Mapping[str, Action],
     ) -> None:
         """Settle the queue `source`. Its marks go to the same queue id of `marks_topic`."""
         self.store = store
@@ -193,10 +212,9 @@ class Journal:
 
     async def settle(self, action: str, records: Iterable[Record]) -> None:
         """Copy a batch of records as the action says, in order, within a turn."""
-        make_copy = self._actions[action]
         for has_topic, group in itertools.groupby(records, self._has_topic):
             if has_topic:
-                await self._copy(action, [(record, make_copy(record)) for record in group])
+                await self._copy(action, list(group))
                 await self._complete_last()
             else:
                 offsets = [record.queue_offset for record in group]
@@ -219,13 +237,14 @@ class Journal:
                 self.store.check_room(urgent=True)
                 return
 
-    async def _copy(self, action: str, copies: list[tuple[Record, Copy]]) -> None:
+    async def _copy(self, action: str, records: list[Record]) -> None:
+        copies = await self._actions[action](records)
         # Old files cannot be deleted without these, so they may use a full disk's reserve.
         await self._wait_for_room(urgent=action == MOVE or self._may_be_cut_short)
-        await self.mark(Mark([record.queue_offset for record, _ in copies], action))
+        await self.mark(Mark([record.queue_offset for record in records], action))
         self._may_be_cut_short = True
         append, ensure = self.store.appender.append, self.store.queues.ensure
-        for record, (topic, queue_id, properties, state) in copies:
+        for record, (topic, queue_id, properties, state) in zip(records, copies, strict=True):
             try:
                 placed = append(
                     ensure(topic, queue_id),
@@ -263,8 +282,7 @@ class Journal:
                     sources += (batch := await self.read(places))
                     places = places[len(batch) :]
             if rest := [source for source in sources if source is not None]:
-                make_copy = self._actions[mark.action]
-                await self._copy(mark.action, [(source, make_copy(source)) for source in rest])
+                await self._copy(mark.action, rest)
             else:
                 self._may_be_cut_short = False
 

@@ -11,7 +11,14 @@ from collections.abc import AsyncIterator, Container
 from gantry_broker.arrivals import Arrivals
 from gantry_broker.deferred import timer_index
 from gantry_broker.deferred._waiting import real_address, same_properties, timer_due_ms
-from gantry_broker.deferred.journal import DELIVER, MAX_BATCH_RECORDS, MOVE, Journal, Place
+from gantry_broker.deferred.journal import (
+    DELIVER,
+    MAX_BATCH_RECORDS,
+    MOVE,
+    Journal,
+    Place,
+    one_by_one,
+)
 from gantry_broker.deferred.ledger import SNAPSHOT_EVERY, Ledger, Snapshot
 from gantry_broker.deferred.timer_index import ENTRY, GarbledRun, TimerIndex, queue_offset_of
 from gantry_broker.deferred.waiting_records import Copy
@@ -33,7 +40,7 @@ _RECORDS_PER_READ = 2048
 
 
 def timer_ledger(store: Store, topics: Container[str]) -> Ledger:
-    actions = {DELIVER: _fired, MOVE: _moved}
+    actions = {DELIVER: one_by_one(_fired), MOVE: one_by_one(_moved)}
     journal = Journal(store, topics, (names.TIMER_TOPIC, 0), MARKS_TOPIC, actions)
     return Ledger(journal, store.config.own_path / "timers" / "state")
 

@@ -1,6 +1,6 @@
 """Kills, takeovers and retention, with real processes."""
 
-from gantry_protocol import fastjson
+from gantry_protocol import fastjson, names
 from gantry_store.store import now_ms
 from testbed import wait_until
 from tests.broker.deferred.requests import (
@@ -129,6 +129,27 @@ def test_what_is_pending_outlives_its_segment(new_cluster, connect):
     stored = {each.body: each.store_timestamp for each in wire.read_all("orders")}
     assert sorted(bodies_on(cluster.broker)) == [b"committed late", b"delayed", b"timer"]
     assert min(stored[b"timer"], stored[b"delayed"]) >= start + 4000
+
+
+def test_message_that_is_moved_keeps_the_earlier_of_its_levels_times(new_cluster, connect):
+    cluster = new_cluster(fileReservedTime=0, messageDelayLevel="1h 4h", **SMALL_FILES)
+    wire = connect(cluster.broker_address)
+    for level in "112":
+        wire.send("orders", level.encode(), properties={"DELAY": level})
+    sources = wire.read_all(names.SCHEDULE_TOPIC, 0) + wire.read_all(names.SCHEDULE_TOPIC, 1)
+    cluster.broker.stop()
+    cluster.broker.settings["messageDelayLevel"] = "2h 3h"
+    cluster.broker.start()
+    wire = connect(cluster.broker_address)
+
+    send_all(cluster.broker, numbered("filler", 600), topic="filler")
+    expire_past(wire, sources[-1].log_offset)
+
+    timers = wire.read_all(names.TIMER_TOPIC)[-3:]
+    assert [
+        int(timer.properties["TIMER_OUT_MS"]) - source.store_timestamp
+        for timer, source in zip(timers, sources, strict=True)
+    ] == [HOUR_MS, HOUR_MS, 3 * HOUR_MS]
 
 
 def test_message_for_a_deleted_topic_is_dropped_and_counted(wire, topic):
