@@ -18,7 +18,7 @@ from gantry_broker.tasks import keep_running
 from gantry_protocol.codes import RequestCode
 from gantry_protocol.frames import Command
 from gantry_store.state import Table
-from gantry_transport import json_reply
+from gantry_transport import Connection, json_reply
 
 
 def tables() -> list[Table]:
@@ -37,11 +37,23 @@ async def install(core: Core, stack: AsyncExitStack) -> None:
     decisions = Decisions(backlog.halves, is_master=core.is_master)
     check_backs = CheckBacks(core.settings, backlog.halves, core.topics, core.producers)
     recall = Recall(core.settings, timers.ledger, core.topics, is_master=core.is_master)
+    imported = asyncio.Event()
+
+    async def answer_after_import(
+        handler: Callable[[Connection, Command], Awaitable[Command]],
+        connection: Connection,
+        request: Command,
+    ) -> Command:
+        # Until then, what Apache's broker has settled still looks pending.
+        if imports:
+            await imported.wait()
+        return await handler(connection, request)
+
     core.serve(
         {
             RequestCode.END_TRANSACTION: decisions.end_transaction,
-            RequestCode.RESUME_CHECK_HALF_MESSAGE: check_backs.resume,
-            RequestCode.RECALL_MESSAGE: recall.recall,
+            RequestCode.RESUME_CHECK_HALF_MESSAGE: partial(answer_after_import, check_backs.resume),
+            RequestCode.RECALL_MESSAGE: partial(answer_after_import, recall.recall),
             RequestCode.GET_ALL_DELAY_OFFSET: lambda connection, request: _delay_offsets(backlog),
         }
     )
@@ -51,7 +63,6 @@ async def install(core: Core, stack: AsyncExitStack) -> None:
     if not core.is_master:
         keep_running(stack, backlog.keep_following)
         return
-    imported = asyncio.Event()
 
     async def import_first() -> None:
         if imports:
