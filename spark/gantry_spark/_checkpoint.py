@@ -3,7 +3,8 @@
     {"gantry": 1,
      "offsets": {topic: {broker: {queue id: where the batch ends}}},
      "from":    {topic: {broker: {queue id: where it starts, if not at the last batch's end}}},
-     "marks":   {topic: {broker: [store time, queue id, offset]}}}
+     "marks":   {topic: {broker: [store time, queue id, offset]}},
+     "assigned": true if the option assign chose the queues}
 
 Spark does not save a stream's initial position, and asks for it again after a crash in batch 0.
 So that one is a mere placeholder, and the real start travels in "from" of batch 0's end.
@@ -26,6 +27,7 @@ class Position:
     starts: dict[Queue, int] = field(default_factory=dict)
     marks: dict[Shard, Mark] = field(default_factory=dict)
     is_initial: bool = False
+    is_assigned: bool = False
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
@@ -40,13 +42,15 @@ class Position:
             for broker, mark in brokers.items()
         }
         starts = flatten(data.get("from", {}))
-        return cls(flatten(data["offsets"]), starts, marks, data.get("initial", False))
+        flags = data.get("initial", False), data.get("assigned", False)
+        return cls(flatten(data["offsets"]), starts, marks, *flags)
 
     def to_json(self) -> dict[str, Any]:
         marks: dict[str, dict[str, list[int]]] = {}
         for (topic, broker), mark in sorted(self.marks.items()):
             marks.setdefault(topic, {})[broker] = list(mark)
-        extras = {"from": nest(self.starts), "marks": marks, "initial": self.is_initial}
+        flags = {"initial": self.is_initial, "assigned": self.is_assigned}
+        extras = {"from": nest(self.starts), "marks": marks, **flags}
         present = {name: value for name, value in extras.items() if value}
         return {"gantry": _VERSION, "offsets": nest(self.offsets), **present}
 

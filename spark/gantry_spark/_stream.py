@@ -52,6 +52,7 @@ class Planner:
             await self._mirror.publish(last.offsets)
         covered = self._options.subscription.has_queue
         now = Position({queue: at for queue, at in last.offsets.items() if covered(queue)})
+        now.is_assigned = self._options.subscription.queues is not None
         known = {shard_of(queue) for queue in now.offsets}
         now.marks = {shard: mark for shard, mark in last.marks.items() if shard in known}
         seen = await self._look(known, last.is_initial)
@@ -60,7 +61,8 @@ class Planner:
             now.offsets = await _planning.starting_offsets(
                 self._client, self._options, seen, LATEST
             )
-        readable, is_repaired = await self._reconcile(now, seen)
+        followed = set() if last.is_assigned or now.is_assigned else known
+        readable, is_repaired = await self._reconcile(now, seen, followed)
         now.starts = {
             queue: at for queue, at in now.offsets.items() if last.offsets.get(queue) != at
         }
@@ -105,9 +107,13 @@ class Planner:
             self._warned_at[subject] = time.monotonic()
             log.warning("Waiting for %s, whose position is kept. %s", subject, error)
 
-    async def _reconcile(self, now: Position, seen: Survey) -> tuple[list[Range], bool]:
-        """Fit `now` to what brokers hold. Return what can be read, and whether a loss was met."""
-        known_topics = {queue.topic for queue in now.offsets}
+    async def _reconcile(
+        self, now: Position, seen: Survey, followed: set[Shard]
+    ) -> tuple[list[Range], bool]:
+        """Fit `now` to what brokers hold. Return what can be read, and whether a loss was met.
+
+        Of the `followed` shards, the query has been reading every queue.
+        """
         deleted = seen.deleted & {shard_of(queue) for queue in now.offsets}
         for shard in sorted(deleted):
             _planning.report_deletion(self._options, shard)
@@ -122,8 +128,8 @@ class Planner:
             if was_cut is not None:
                 readable += queues
         for queue, start, _ in readable:
-            # A new queue of a known topic began at 0; a new topic has no past to miss.
-            at = now.offsets.get(queue, 0 if queue.topic in known_topics else start)
+            # A queue that was added under the query's eyes began at 0. Others have no past to miss.
+            at = now.offsets.get(queue, 0 if shard_of(queue) in followed else start)
             if at < start:
                 _planning.report_expiry(self._options, Range(queue, at, start))
             now.offsets[queue] = max(at, start)

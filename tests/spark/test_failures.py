@@ -1,5 +1,6 @@
 """Streams through brokers that are killed, replaced and cleaned up. No JVM but Apache's."""
 
+import json
 import shutil
 import threading
 
@@ -7,9 +8,10 @@ import pytest
 
 from gantry_spark.errors import DataLossError, UnavailableError
 from testbed import BROKER_NAME, wait_until, wire
-from tests.spark.support import Topic, batch_reader, bodies, rows_of
+from tests.spark.support import Stream, Topic, batch_reader, bodies, rows_of
 
-DELETE_EXPIRED_COMMITLOG, GET_CLUSTER_INFO, GET_TOPIC_STATS = 329, 106, 202
+DELETE_EXPIRED_COMMITLOG, GET_CLUSTER_INFO, GET_TOPIC_STATS, GET_MIN_OFFSET = 329, 106, 202, 31
+SMALL_FILES = {"mappedFileSizeCommitLog": 64 * 1024, "flushDiskType": "SYNC_FLUSH"}
 
 
 def drained(stream, count):
@@ -24,6 +26,24 @@ def kill(cluster, broker):
     wait_until(
         lambda: address not in wire.call(cluster.nameserver, GET_CLUSTER_INFO).body,
         "the name server to drop the broker",
+    )
+
+
+def fill_files(topic, queue_id=0, broker=BROKER_NAME):
+    sent = [b"%d" % number * 10_000 for number in range(10)]
+    for body in sent:
+        topic.send(body, queue_id, broker=broker)
+    return sent
+
+
+def expire(server, topic, queue_id=0):
+    """Have one server delete its old files, and return the queue's first offset there."""
+    fields = {"topic": topic.name, "queueId": queue_id}
+    assert wire.call(server.address, DELETE_EXPIRED_COMMITLOG).code == 0
+    return wait_until(
+        lambda: int(wire.call(server.address, GET_MIN_OFFSET, fields).fields["offset"]),
+        "expiry",
+        120,
     )
 
 
@@ -139,20 +159,15 @@ def test_a_lost_tail_is_noticed_although_the_queue_has_grown_again(new_cluster):
 
 
 def test_expired_offsets_fail_or_are_skipped(new_cluster):
-    cluster = new_cluster(
-        mappedFileSizeCommitLog=64 * 1024, fileReservedTime=0, flushDiskType="SYNC_FLUSH"
-    )
+    cluster = new_cluster(fileReservedTime=0, **SMALL_FILES)
     orders = Topic(cluster, "orders", 1)
     stream, replayed = orders.stream(), orders.stream()
     stream.drain()
-    sent = [b"%d" % number * 10_000 for number in range(10)]
-    for body in sent:
-        orders.send(body)
+    sent = fill_files(orders)
     replayed.plan()
     reader = batch_reader(orders.options)
     partitions = reader.partitions()
-    assert wire.call(cluster.broker_address, DELETE_EXPIRED_COMMITLOG).code == 0
-    first = wait_until(lambda: orders.ask(lambda c: c.min_offset(orders.queue())), "expiry", 120)
+    first = expire(cluster.broker, orders)
 
     expiry = f"offsets 0 to {first - 1} of queue orders/broker-a/0 were deleted"
     for attempt in (stream.plan, replayed.step, lambda: rows_of(reader, partitions)):
@@ -162,3 +177,40 @@ def test_expired_offsets_fail_or_are_skipped(new_cluster):
         each.restart(failOnDataLoss=False)
         assert each.drain() == sent[first:]
     assert bodies(orders.read()) == sent[first:]
+
+
+def test_what_expired_before_a_query_knew_the_broker_is_no_loss(new_cluster):
+    cluster = new_cluster(fileReservedTime=0, **SMALL_FILES)
+    second = cluster.add_broker("broker-b")
+    orders = Topic(cluster, "orders", 1)
+    sent = fill_files(orders, broker="broker-b")
+    left = sent[expire(second, orders) :]
+    kill(cluster, second)
+    stream = orders.stream()
+    assert stream.drain() == []
+    second.start()
+    assert drained(stream, len(left)) == left
+
+
+def test_what_expired_in_a_further_queue_is_a_loss_only_if_it_was_subscribed(new_cluster):
+    cluster = new_cluster(fileReservedTime=0, **SMALL_FILES)
+    orders = Topic(cluster, "orders", 1)
+
+    def assign(*queue_ids):
+        return json.dumps({"orders": {BROKER_NAME: queue_ids}})
+
+    subscribed = orders.stream()
+    widened, switched = (
+        Stream({"nameservers": cluster.nameserver, "assign": assign(0)}) for _ in range(2)
+    )
+    assert subscribed.drain() == widened.drain() == switched.drain() == []
+    cluster.create_topic("orders", 2)
+    sent = fill_files(orders, 1)
+    first = expire(cluster.broker, orders, 1)
+
+    widened.restart(assign=assign(0, 1))
+    del switched.options["assign"]
+    switched.restart(subscribe="orders")
+    assert widened.drain() == switched.drain() == sent[first:]
+    with pytest.raises(DataLossError, match=f"offsets 0 to {first - 1} of queue orders/broker-a/1"):
+        subscribed.plan()
