@@ -11,7 +11,15 @@ from gantry_spark._link import Patience
 from gantry_spark._options import Edge, Options
 from gantry_spark._queues import EARLIEST, LATEST, Range, Shard, shard_of
 from gantry_spark._schema import suggestion
-from gantry_spark._survey import Survey, all_topics, first_since, survey, together
+from gantry_spark._survey import (
+    Survey,
+    all_topics,
+    ask_master,
+    first_since,
+    stored_at,
+    survey,
+    together,
+)
 from gantry_spark.errors import DataLossError, PlanningError, UnavailableError
 
 log = logging.getLogger("gantry_spark")
@@ -83,6 +91,7 @@ async def starting_offsets(
     client: Client, options: Options, seen: Survey, default: int
 ) -> dict[Queue, int]:
     edge = options.start or Edge("startingOffsets", default)
+    await _look_past_slaves(client, options, edge, seen)
     offsets = await _resolve(client, options, edge, seen)
     for queue, held in seen.held.items():
         if offsets[queue] < held.start:
@@ -104,8 +113,10 @@ async def batch_ranges(client: Client, options: Options) -> list[Range]:
     for shard in {queue.broker: shard_of(queue) for queue in seen.held}.values():
         checking = functools.partial(check_filter, client, options, shard)
         await Patience(options, "check the filter").insist(checking)
+    end = options.end or Edge("endingOffsets", LATEST)
+    await _look_past_slaves(client, options, end, seen)
     starts = await starting_offsets(client, options, seen, EARLIEST)
-    ends = await _resolve(client, options, options.end or Edge("endingOffsets", LATEST), seen)
+    ends = await _resolve(client, options, end, seen)
     for queue, start in starts.items():
         if seen.held[queue].start < start > ends[queue]:
             raise PlanningError(
@@ -132,11 +143,35 @@ def per_queue(edge: Edge, queues: Collection[Queue]) -> Mapping[Queue, int]:
     return edge.value
 
 
+async def _look_past_slaves(client: Client, options: Options, edge: Edge, seen: Survey) -> None:
+    """Wait for the master wherever an edge may lie outside of what its slave holds."""
+    numbers, shards = per_queue(edge, seen.held.keys()), seen.by_shard()
+
+    async def is_within(held: Range, number: int) -> bool:
+        if not edge.is_time:
+            return (
+                number == LATEST or held.start <= (0 if number == EARLIEST else number) <= held.end
+            )
+        if held.start == 0:
+            return True
+        oldest_ms = await stored_at(client, held.queue, held.start) if held.size else None
+        return oldest_ms is not None and oldest_ms < number
+
+    async def look(shard: Shard) -> None:
+        if not all(await together(is_within(held, numbers[held.queue]) for held in shards[shard])):
+            await ask_master(client, seen, shard)
+
+    await together(
+        Patience(options, f"find {edge.option} in {shard}").insist(functools.partial(look, shard))
+        for shard in seen.from_slaves & shards.keys()
+    )
+
+
 async def _resolve(client: Client, options: Options, edge: Edge, seen: Survey) -> dict[Queue, int]:
     async def resolve(held: Range, number: int) -> int:
         if edge.is_time:
             patience = Patience(options, f"search queue {held.queue} by time")
-            return await patience.insist(lambda: first_since(client, held, number))
+            return await patience.insist(lambda: first_since(client, seen, held, number))
         if number > held.end:
             report_loss(
                 options,

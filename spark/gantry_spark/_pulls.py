@@ -83,15 +83,21 @@ async def _pull(client: Client, options: Options, rest: Range) -> tuple[Range, b
                 break
             await patience.wait_out(error)
             continue
-        if rest.start < pulled.min_offset:
+        # A slave may have joined late, so only the master can say that messages have expired.
+        if rest.start < pulled.min_offset and pulled.from_master:
             report_expiry(options, rest._replace(end=min(pulled.min_offset, rest.end)))
             rest = rest._replace(start=pulled.min_offset)
-        elif pulled.next_offset > rest.start and pulled.status != PullStatus.OFFSET_MOVED:
+        elif pulled.min_offset <= rest.start < pulled.next_offset and (
+            pulled.status != PullStatus.OFFSET_MOVED
+        ):
             return rest._replace(end=min(pulled.next_offset, rest.end)), pulled.records
         else:
             client.nameservers.doubt(rest.queue.topic)  # The master may be back.
             server = "master" if pulled.from_master else "slave"
-            cause = f"Its {server} has the messages only up to offset {pulled.max_offset}."
+            cause = (
+                f"Its {server} has the messages only from offset {pulled.min_offset} up to "
+                f"{pulled.max_offset}."
+            )
             await asyncio.sleep(patience.pause_after(cause))
     return None
 

@@ -5,7 +5,6 @@ is taken up again when its broker is back.
 """
 
 import asyncio
-import functools
 import logging
 import time
 
@@ -17,7 +16,15 @@ from gantry_spark._link import Patience
 from gantry_spark._mirror import Mirror
 from gantry_spark._options import Options
 from gantry_spark._queues import LATEST, Range, Shard, shard_of
-from gantry_spark._survey import Survey, first_since, is_beyond_log, stored_at, survey, together
+from gantry_spark._survey import (
+    Survey,
+    ask_master,
+    first_since,
+    is_beyond_log,
+    stored_at,
+    survey,
+    together,
+)
 from gantry_spark.errors import GantrySparkError
 
 log = logging.getLogger("gantry_spark")
@@ -119,14 +126,12 @@ class Planner:
             _planning.report_deletion(self._options, shard)
             now.offsets = {q: at for q, at in now.offsets.items() if shard_of(q) != shard}
             now.marks.pop(shard, None)
-        shards: dict[Shard, list[Range]] = {}
-        for queue, held in sorted(seen.held.items()):
-            shards.setdefault(shard_of(queue), []).append(held)
+        shards = seen.by_shard()
         verdicts = await together(self._verify(now, seen, *each) for each in shards.items())
-        readable: list[Range] = []
-        for queues, was_cut in zip(shards.values(), verdicts, strict=True):
-            if was_cut is not None:
-                readable += queues
+        put_off = {shard for shard, cut in zip(shards, verdicts, strict=True) if cut is None}
+        readable = sorted(
+            held for held in seen.held.values() if shard_of(held.queue) not in put_off
+        )
         for queue, start, _ in readable:
             # A queue that was added under the query's eyes began at 0. Others have no past to miss.
             at = now.offsets.get(queue, 0 if shard_of(queue) in followed else start)
@@ -139,7 +144,12 @@ class Planner:
         self, now: Position, seen: Survey, shard: Shard, queues: list[Range]
     ) -> bool | None:
         """Return whether the shard had lost messages, or None if it could not be asked."""
-        attempt = functools.partial(self._repair, now, seen, shard, queues)
+
+        async def attempt() -> bool:
+            # An earlier attempt may have asked the master.
+            held = [seen.held[each.queue] for each in queues if each.queue in seen.held]
+            return await self._repair(now, seen, shard, held)
+
         if self._goal is not None:
             return await Patience(self._options, f"check {shard}").insist(attempt)
         try:
@@ -149,10 +159,13 @@ class Planner:
             return None
 
     async def _repair(self, now: Position, seen: Survey, shard: Shard, queues: list[Range]) -> bool:
-        mark, newest = now.marks.get(shard), seen.newest.get(shard)
         if shard.broker not in self._accept_filter:
             await _planning.check_filter(self._client, self._options, shard)
             self._accept_filter.add(shard.broker)
+        # A slave may have joined late, so only the master can say that messages have expired.
+        if shard in seen.from_slaves and any(now.offsets.get(q, 0) < at for q, at, _ in queues):
+            queues = await ask_master(self._client, seen, shard)
+        mark, newest = now.marks.get(shard), seen.newest.get(shard)
         reached = {held.queue: now.offsets.get(held.queue, 0) for held in queues}
         marked = seen.held.get(Queue(*shard, mark.queue_id)) if mark and mark != newest else None
         was_cut = False
@@ -165,13 +178,15 @@ class Planner:
         for queue in short:
             was_cut = was_cut or await is_beyond_log(self._client, queue, reached[queue])
         if was_cut:
-            await self._rewind(now, shard, queues)
+            await self._rewind(now, seen, shard, queues)
             now.marks.pop(shard, None)
-        if newest and (was_cut or not short):
+        if (newest := seen.newest.get(shard)) and (was_cut or not short):
             now.marks[shard] = newest
         return was_cut
 
-    async def _rewind(self, now: Position, shard: Shard, queues: list[Range]) -> None:
+    async def _rewind(self, now: Position, seen: Survey, shard: Shard, queues: list[Range]) -> None:
+        if shard in seen.from_slaves and any(held.start for held in queues):
+            queues = await ask_master(self._client, seen, shard)
         _planning.report_loss(
             self._options,
             f"Messages that {shard} held earlier are gone, and their offsets are being used "
@@ -179,6 +194,6 @@ class Planner:
         )
         # All that the broker stored after the mark is new to this query, whatever its offset.
         since_ms = now.marks[shard].stored_ms + 1 if shard in now.marks else 0
-        firsts = await together(first_since(self._client, held, since_ms) for held in queues)
+        firsts = await together(first_since(self._client, seen, held, since_ms) for held in queues)
         for held, first in zip(queues, firsts, strict=True):
             now.offsets[held.queue] = min(now.offsets.get(held.queue, first), first)

@@ -5,8 +5,14 @@ from collections.abc import Awaitable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from gantry_client import ClientError, NameServerUnreachable, Queue, TopicNotFound
-from gantry_client.lowlevel import Client, PullStatus, Route, understanding
+from gantry_client import (
+    BrokerUnreachable,
+    ClientError,
+    NameServerUnreachable,
+    Queue,
+    TopicNotFound,
+)
+from gantry_client.lowlevel import Client, PullStatus, Route, Source, understanding
 from gantry_protocol import fastjson
 from gantry_protocol.codes import RequestCode
 from gantry_protocol.records import decode_records
@@ -31,10 +37,18 @@ class Survey:
     #: The offsets that each readable queue holds.
     held: dict[Queue, Range] = field(default_factory=dict)
     newest: dict[Shard, Mark] = field(default_factory=dict)
+    #: Shards that a slave answered for. Its master may hold more, at either end of a queue.
+    from_slaves: set[Shard] = field(default_factory=set)
     #: Shards whose master runs and says that it has no such topic.
     deleted: set[Shard] = field(default_factory=set)
     #: Why a shard, a topic or the list of topics could not be seen.
     failures: dict[Shard | str, ClientError] = field(default_factory=dict)
+
+    def by_shard(self) -> dict[Shard, list[Range]]:
+        shards: dict[Shard, list[Range]] = {}
+        for queue, held in sorted(self.held.items()):
+            shards.setdefault(shard_of(queue), []).append(held)
+        return shards
 
 
 async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
@@ -101,25 +115,48 @@ async def _survey_topic(
 
 async def _survey_shard(client: Client, shard: Shard, queues: list[Queue], result: Survey) -> None:
     try:
-        code = RequestCode.GET_TOPIC_STATS_INFO
-        response, _ = await client.call_broker(*shard, code, {"topic": shard.topic})
-        with understanding(f"the offsets of {shard}"):
-            table = fastjson.loads(response.body)["offsetTable"]
-            stats = {key.queue_id: value for key, value in table.items()}
-            # The route may be ahead of a slave, or behind a topic that has just shrunk.
-            found = {queue: stats[queue.queue_id] for queue in queues if queue.queue_id in stats}
-            held = [Range(q, each["minOffset"], each["maxOffset"]) for q, each in found.items()]
-            marks = [
-                Mark(found[queue].get("lastUpdateTimestamp", 0), queue.queue_id, end - 1)
-                for queue, start, end in held
-                if start < end
-            ]
+        await _ask(client, shard, queues, result, "any")
     except ClientError as error:
         result.failures[shard] = error
-        return
+
+
+async def ask_master(client: Client, seen: Survey, shard: Shard) -> list[Range]:
+    """Put the master's answer in place of a slave's that is not enough, and return it."""
+    queues = [held.queue for held in seen.by_shard()[shard]]
+    try:
+        return await _ask(client, shard, queues, seen, "master")
+    except BrokerUnreachable as error:
+        raise BrokerUnreachable(f"A slave lacks offsets that are wanted. {error}") from None
+
+
+async def _ask(
+    client: Client, shard: Shard, queues: list[Queue], result: Survey, source: Source
+) -> list[Range]:
+    response, from_master = await client.call_broker(
+        *shard, RequestCode.GET_TOPIC_STATS_INFO, {"topic": shard.topic}, source=source
+    )
+    with understanding(f"the offsets of {shard}"):
+        table = fastjson.loads(response.body)["offsetTable"]
+        stats = {key.queue_id: value for key, value in table.items()}
+        # The route may be ahead of a slave, or behind a topic that has just shrunk.
+        found = {queue: stats[queue.queue_id] for queue in queues if queue.queue_id in stats}
+        held = [Range(q, each["minOffset"], each["maxOffset"]) for q, each in found.items()]
+        marks = [
+            Mark(found[queue].get("lastUpdateTimestamp", 0), queue.queue_id, end - 1)
+            for queue, start, end in held
+            if start < end
+        ]
+    for queue in queues:
+        result.held.pop(queue, None)
     result.held.update((each.queue, each) for each in held)
+    result.newest.pop(shard, None)
     if marks and max(marks).stored_ms > 0:
         result.newest[shard] = max(marks)
+    if from_master:
+        result.from_slaves.discard(shard)
+    else:
+        result.from_slaves.add(shard)
+    return held
 
 
 async def is_deleted(client: Client, shard: Shard) -> bool:
@@ -144,14 +181,22 @@ async def is_beyond_log(client: Client, queue: Queue, offset: int) -> bool:
 
 
 async def stored_at(client: Client, queue: Queue, offset: int) -> int | None:
-    """Return when the message at an offset was stored, or None if it cannot be had."""
-    records = decode_records((await client.pull(queue, offset, max_messages=1)).records)
+    """Return when the message at an offset was stored, or None if it is gone."""
+    pulled = await client.pull(queue, offset, max_messages=1)
+    if not pulled.from_master and not pulled.min_offset <= offset < pulled.max_offset:
+        raise BrokerUnreachable(
+            f"The master is away, and a slave lacks offset {offset} of {queue}."
+        )
+    records = decode_records(pulled.records)
     return records[0].store_timestamp if records and records[0].queue_offset == offset else None
 
 
-async def first_since(client: Client, held: Range, time_ms: int) -> int:
+async def first_since(client: Client, seen: Survey, held: Range, time_ms: int) -> int:
     """Return the offset of the first held message stored at or after a time, or else the end."""
-    offset = max(held.start, min(await client.offset_at(held.queue, time_ms), held.end))
+    # A slave would search only the part that it has.
+    source: Source = "any" if shard_of(held.queue) in seen.from_slaves else "master"
+    found = await client.offset_at(held.queue, time_ms, source=source)
+    offset = max(held.start, min(found, held.end))
     # Apache 4.9 answers with the nearest message, which may be the one before.
     if offset < held.end and (await stored_at(client, held.queue, offset) or time_ms) < time_ms:
         return offset + 1

@@ -133,6 +133,59 @@ def test_a_slave_stands_in_for_a_lost_master_even_when_it_is_behind(new_cluster)
     assert drained(follower, 3) == later
 
 
+def test_what_only_a_slave_lacks_has_not_expired(new_cluster):
+    cluster = new_cluster(slaveReadEnable=True, **SMALL_FILES)
+    orders = Topic(cluster, "orders", 1)
+    stream, replayed, ahead = (orders.stream(pollTimeoutMs=300) for _ in range(3))
+    stream.drain()
+    sent = fill_files(orders)
+    replayed.plan()
+    rows = ahead.step()
+    last = orders.fill("last", 1)
+    sent += last
+    slave = cluster.add_broker(BROKER_NAME, {"brokerId": 1, "brokerRole": "SLAVE"})
+    wait_until(lambda: wire.call(slave.address, GET_TOPIC_STATS, {"topic": "orders"}).code == 0,
+               "the slave to know the topic", 120)  # fmt: skip
+    orders.await_end(orders.queue(), 11, source="slave")
+    kill(cluster, cluster.broker)
+    if slave.kind == "gantry":  # It copies every file, where Apache's begins at the newest.
+        slave.stop()
+        min((slave.store / "commitlog").iterdir()).unlink()
+        slave.start()
+    first = orders.ask(lambda client: client.min_offset(orders.queue()))
+    assert 0 < first < 9
+
+    def at(offset):
+        return json.dumps({"orders": {BROKER_NAME: {"0": offset}}})
+
+    for fails in (True, False):
+        brief = {"failOnDataLoss": fails, "pollTimeoutMs": 300}
+        for each in (stream, replayed):
+            each.restart(**brief)
+        assert not stream.plan()
+        stream.reader.prepareForTriggerAvailableNow()
+        for attempt in (stream.plan, replayed.step, orders.stream(**brief).plan):
+            with pytest.raises(UnavailableError, match="slave"):
+                attempt()
+    for edges in (
+        {},
+        {"startingOffsets": at(first - 1)},
+        {"startingTimestamp": 1},
+        {"startingOffsets": at(first), "endingOffsets": at(12)},
+    ):
+        with pytest.raises(UnavailableError, match="slave"):
+            orders.read(pollTimeoutMs=300, **edges)
+    assert ahead.drain() == last
+    assert bodies(orders.read(startingOffsets=at(first))) == sent[first:]
+    late_ms = round(rows[-1]["timestamp"].timestamp() * 1000)
+    assert bodies(orders.read(startingTimestamp=late_ms))[-2:] == sent[-2:]
+
+    cluster.broker.start()
+    for each in (stream, replayed):
+        each.restart(failOnDataLoss=True, pollTimeoutMs=120_000)
+        assert drained(each, 11) == sent
+
+
 def test_a_lost_tail_is_noticed_although_the_queue_has_grown_again(new_cluster):
     cluster = new_cluster(mappedFileSizeCommitLog=1024 * 1024)
     orders, backup = Topic(cluster, "orders", 2), cluster.directory / "backup"
