@@ -17,6 +17,7 @@ from gantry_spark._mirror import Mirror
 from gantry_spark._options import Options
 from gantry_spark._queues import LATEST, Range, Shard, shard_of
 from gantry_spark._survey import (
+    Mark,
     Survey,
     ask_master,
     first_since,
@@ -167,13 +168,12 @@ class Planner:
             queues = await ask_master(self._client, seen, shard)
         mark, newest = now.marks.get(shard), seen.newest.get(shard)
         reached = {held.queue: now.offsets.get(held.queue, 0) for held in queues}
-        marked = seen.held.get(Queue(*shard, mark.queue_id)) if mark and mark != newest else None
         was_cut = False
-        if mark and marked:
-            reached[marked.queue] = max(reached[marked.queue], mark.offset + 1)
-            if marked.start <= mark.offset < marked.end:
-                stored_ms = await stored_at(self._client, marked.queue, mark.offset)
-                was_cut = stored_ms not in (None, mark.stored_ms)
+        if mark and mark != newest:
+            marked = seen.held.get(Queue(*shard, mark.queue_id))
+            if marked:
+                reached[marked.queue] = max(reached[marked.queue], mark.offset + 1)
+            was_cut = await self._is_overwritten(now, mark, marked, queues)
         short = [held.queue for held in queues if held.end < reached[held.queue]]
         for queue in short:
             was_cut = was_cut or await is_beyond_log(self._client, queue, reached[queue])
@@ -183,6 +183,21 @@ class Planner:
         if (newest := seen.newest.get(shard)) and (was_cut or not short):
             now.marks[shard] = newest
         return was_cut
+
+    async def _is_overwritten(
+        self, now: Position, mark: Mark, marked: Range | None, queues: list[Range]
+    ) -> bool:
+        if marked and marked.start <= mark.offset < marked.end:
+            stored_ms = await stored_at(self._client, marked.queue, mark.offset)
+            if stored_ms is not None:
+                return stored_ms != mark.stored_ms
+        # The mark is out of reach, but nothing that has been read was stored after it.
+        times = await together(
+            stored_at(self._client, queue, at - 1)
+            for queue, start, end in queues
+            if start < (at := now.offsets.get(queue, 0)) <= end
+        )
+        return any(each is not None and each > mark.stored_ms for each in times)
 
     async def _rewind(self, now: Position, seen: Survey, shard: Shard, queues: list[Range]) -> None:
         if shard in seen.from_slaves and any(held.start for held in queues):
@@ -197,3 +212,9 @@ class Planner:
         firsts = await together(first_since(self._client, seen, held, since_ms) for held in queues)
         for held, first in zip(queues, firsts, strict=True):
             now.offsets[held.queue] = min(now.offsets.get(held.queue, first), first)
+        # Should a queue that is gone come back, its old position would mean nothing.
+        now.offsets = {
+            queue: at
+            for queue, at in now.offsets.items()
+            if shard_of(queue) != shard or queue in seen.held
+        }

@@ -143,6 +143,37 @@ def test_a_topic_made_anew_is_noticed_whatever_its_length(orders, count):
     assert stream.drain() == sent
 
 
+def read_with_the_mark_in_queue_3(orders):
+    orders.fill("old", 2)
+    orders.fill("old", 2, 3)
+    stream = orders.stream()
+    stream.drain()
+    assert json.loads(stream.committed)["marks"][orders.name]["broker-a"][1] == 3
+    return stream
+
+
+def test_a_topic_made_anew_is_noticed_without_the_queue_of_its_newest_message(orders):
+    stream = read_with_the_mark_in_queue_3(orders)
+    delete(orders)
+    orders.cluster.create_topic(orders.name, 2)
+    sent = orders.fill("new", 5)
+    with pytest.raises(DataLossError, match="made anew"):
+        stream.plan()
+    stream.restart(failOnDataLoss=False)
+    assert stream.drain() == sent
+    stream.restart(failOnDataLoss=True)
+    orders.cluster.create_topic(orders.name, 4)
+    sent = orders.fill("grown", 5, 3)
+    assert stream.drain() == sent
+
+
+def test_a_topic_that_only_shrinks_has_lost_nothing(orders):
+    stream = read_with_the_mark_in_queue_3(orders)
+    orders.cluster.create_topic(orders.name, 2)
+    sent = orders.fill("new", 5)
+    assert stream.drain() == sent
+
+
 def test_a_deleted_topic_is_a_loss_also_for_a_planned_batch(orders):
     orders.fill("a", 5)
     stream = orders.stream()
