@@ -41,6 +41,9 @@ class Selection:
         before_ms: int | None = None,
     ) -> None: ...
 
+def first_stored_after(data: bytes, time_ms: int) -> int | None:
+    """Return the queue offset of the first record that was stored after a time, if any was."""
+
 class Decoder:
     """Gathers rows until it is full.
 

@@ -143,6 +143,18 @@ cdef class Selection:
         return False
 
 
+@cython.boundscheck(False)
+def first_stored_after(const uint8_t[::1] data not None, int64_t time_ms):
+    cdef RecordView record
+    cdef Py_ssize_t position = 0, size = data.shape[0]
+    # Damage is left for the decoder to report.
+    while position < size and view_record(span(&data[position], size - position), &record):
+        if record.store_timestamp > time_ms:
+            return record.queue_offset
+        position += record.size
+    return None
+
+
 @cython.final
 cdef class Columns:
     cdef readonly Py_ssize_t rows

@@ -12,6 +12,7 @@ from gantry_spark._options import Edge, Options
 from gantry_spark._queues import EARLIEST, LATEST, Range, Shard, shard_of
 from gantry_spark._schema import suggestion
 from gantry_spark._survey import (
+    Mark,
     Survey,
     all_topics,
     ask_master,
@@ -107,7 +108,7 @@ async def starting_offsets(
     return offsets
 
 
-async def batch_ranges(client: Client, options: Options) -> list[Range]:
+async def batch_ranges(client: Client, options: Options) -> tuple[list[Range], dict[Shard, Mark]]:
     seen = await full_survey(client, options)
     check_subscription(options, seen)
     for shard in {queue.broker: shard_of(queue) for queue in seen.held}.values():
@@ -123,7 +124,7 @@ async def batch_ranges(client: Client, options: Options) -> list[Range]:
                 f"Queue {queue} would start at offset {start}, after its end at {ends[queue]}. "
                 "Check the starting and ending options."
             )
-    return [Range(queue, start, ends[queue]) for queue, start in starts.items()]
+    return [Range(queue, start, ends[queue]) for queue, start in starts.items()], seen.newest
 
 
 def per_queue(edge: Edge, queues: Collection[Queue]) -> Mapping[Queue, int]:

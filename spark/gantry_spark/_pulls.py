@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from gantry_client import ClientError, TopicNotFound
+from gantry_client import ClientError, Queue, TopicNotFound
 from gantry_client.lowlevel import Client, Pulled, PullStatus
 from gantry_protocol.errors import MalformedData
 from gantry_spark._batches import Batcher
-from gantry_spark._columns import Selection
+from gantry_spark._columns import Selection, first_stored_after
 from gantry_spark._link import Patience, link
 from gantry_spark._options import Options
 from gantry_spark._planning import report_deletion, report_expiry, report_loss
 from gantry_spark._queues import Range, shard_of
-from gantry_spark._survey import is_beyond_log, is_deleted
+from gantry_spark._survey import Mark, has_mark, is_beyond_log, is_deleted, is_removed
 from gantry_spark.errors import GantrySparkError
 
 # Apache's broker gives 32 messages at most, unless its maxTransferCountOnMessage keys are raised.
@@ -23,10 +23,11 @@ MAX_PULL_BYTES = 1024 * 1024
 
 
 def read_ranges(
-    options: Options, ranges: Sequence[Range], batcher: Batcher
+    options: Options, ranges: Sequence[tuple[Range, Mark | None]], batcher: Batcher
 ) -> Iterator[pa.RecordBatch]:
-    for wanted in ranges:
-        for covered, records in _pull_range(options, wanted):
+    """Each range comes with its shard's newest message at the time of planning."""
+    for wanted, mark in ranges:
+        for covered, records in _pull_range(options, wanted, mark):
             rows_before = batcher.total_rows
             try:
                 yield from batcher.feed(records, wanted.queue.broker, _selection(options, covered))
@@ -50,20 +51,24 @@ def _selection(options: Options, covered: Range) -> Selection:
     return Selection(lambda _topic, _queue_id: (covered.start, covered.end), options.tags)
 
 
-def _pull_range(options: Options, wanted: Range) -> Iterator[tuple[Range, bytes]]:
+def _pull_range(
+    options: Options, wanted: Range, mark: Mark | None
+) -> Iterator[tuple[Range, bytes]]:
     """Yield the records of each pull, with the offsets that it accounts for."""
     connection = link(options)
-    ahead = connection.begin(_pull(connection.client, options, wanted))
+    ahead = connection.begin(_pull(connection.client, options, wanted, mark))
     try:
         while (step := connection.run(ahead)) is not None:
             rest = wanted._replace(start=step[0].end)
-            ahead = connection.begin(_pull(connection.client, options, rest))
+            ahead = connection.begin(_pull(connection.client, options, rest, mark))
             yield step
     finally:
         ahead.cancel()  # A task with a limit stops reading early.
 
 
-async def _pull(client: Client, options: Options, rest: Range) -> tuple[Range, bytes] | None:
+async def _pull(
+    client: Client, options: Options, rest: Range, mark: Mark | None
+) -> tuple[Range, bytes] | None:
     """Get further into `rest`. Return None once nothing is left of it."""
     patience = Patience(options, f"read offset {rest.start} of queue {rest.queue}")
     while rest.size > 0:
@@ -75,11 +80,15 @@ async def _pull(client: Client, options: Options, rest: Range) -> tuple[Range, b
                 max_messages=min(rest.size, MAX_PULL_MESSAGES),
                 max_bytes=MAX_PULL_BYTES,
             )
+            is_moved = pulled.status == PullStatus.OFFSET_MOVED
+            if pulled.min_offset <= rest.start < pulled.next_offset and not is_moved:
+                covered = rest._replace(end=min(pulled.next_offset, rest.end))
+                covered = await _as_planned(client, options, covered, pulled, mark)
+                return (covered, pulled.records) if covered.size else None
             if await _was_cut(client, options, rest, pulled):
                 break
         except ClientError as error:
-            if isinstance(error, TopicNotFound) and await is_deleted(client, shard_of(rest.queue)):
-                report_deletion(options, shard_of(rest.queue))
+            if await _was_deleted(client, options, rest.queue, error):
                 break
             await patience.wait_out(error)
             continue
@@ -87,10 +96,6 @@ async def _pull(client: Client, options: Options, rest: Range) -> tuple[Range, b
         if rest.start < pulled.min_offset and pulled.from_master:
             report_expiry(options, rest._replace(end=min(pulled.min_offset, rest.end)))
             rest = rest._replace(start=pulled.min_offset)
-        elif pulled.min_offset <= rest.start < pulled.next_offset and (
-            pulled.status != PullStatus.OFFSET_MOVED
-        ):
-            return rest._replace(end=min(pulled.next_offset, rest.end)), pulled.records
         else:
             client.nameservers.doubt(rest.queue.topic)  # The master may be back.
             server = "master" if pulled.from_master else "slave"
@@ -102,12 +107,45 @@ async def _pull(client: Client, options: Options, rest: Range) -> tuple[Range, b
     return None
 
 
+async def _as_planned(
+    client: Client, options: Options, covered: Range, pulled: Pulled, mark: Mark | None
+) -> Range:
+    """Leave out messages that took the place of lost ones. A stream's next batch reads those."""
+    late = first_stored_after(pulled.records, mark.stored_ms) if mark else None
+    if mark is None or late is None or late >= covered.end:
+        return covered
+    if late > covered.start:
+        return covered._replace(end=late)  # The next pull begins with it.
+    # Apache's store times also step back with its clock, which is no loss.
+    if await has_mark(client, shard_of(covered.queue), mark):
+        return covered
+    report_loss(
+        options,
+        f"From offset {late} on, queue {covered.queue} has other messages than when this batch "
+        "was planned: those went with the topic, or with the end of the log.",
+    )
+    return covered._replace(end=late)
+
+
 async def _was_cut(client: Client, options: Options, rest: Range, pulled: Pulled) -> bool:
-    if pulled.max_offset >= rest.end or not await is_beyond_log(client, rest.queue, rest.end):
+    """Whether the queue now ends before `rest`, so that all that survived has been read."""
+    if pulled.max_offset > rest.start or not await is_beyond_log(
+        client, rest.queue, rest.start + 1
+    ):
         return False
     report_loss(
         options,
         f"Queue {rest.queue} reached offset {rest.end} when this batch was planned, and now ends "
         f"at {pulled.max_offset}: its messages went with the topic, or with the end of the log.",
     )
+    return True
+
+
+async def _was_deleted(client: Client, options: Options, queue: Queue, error: ClientError) -> bool:
+    if isinstance(error, TopicNotFound) and await is_deleted(client, shard_of(queue)):
+        report_deletion(options, shard_of(queue))
+    elif not error.retriable and await is_removed(client, queue):
+        report_loss(options, f"Queue {queue} is gone, with messages that this batch was to read.")
+    else:
+        return False
     return True

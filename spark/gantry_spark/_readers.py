@@ -6,7 +6,7 @@ uses of a DataFrame, which would let one query's filter drop another's rows.
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -27,10 +27,11 @@ from gantry_spark._link import freeze_imports, link
 from gantry_spark._options import Options
 from gantry_spark._planning import batch_ranges
 from gantry_spark._pulls import read_ranges
-from gantry_spark._queues import Range
+from gantry_spark._queues import Range, Shard, shard_of
 from gantry_spark._schema import check_source_schema
 from gantry_spark._splits import split
 from gantry_spark._stream import Planner
+from gantry_spark._survey import Mark
 
 
 class _Reader:
@@ -48,15 +49,18 @@ class _Reader:
     def _read(self, parts: Sequence[Any], batcher: Batcher) -> Iterator[pa.RecordBatch]:
         return read_ranges(self._options, parts, batcher)
 
-    def _partitions(self, ranges: list[Range]) -> list[InputPartition]:
+    def _partitions(self, ranges: list[Range], marks: Mapping[Shard, Mark]) -> list[InputPartition]:
         tasks = split(ranges, self._options.min_partitions, self._options.max_partition_rows)
-        return [InputPartition(task) for task in tasks]
+        return [
+            InputPartition([(each, marks.get(shard_of(each.queue))) for each in task])
+            for task in tasks
+        ]
 
 
 class BatchReader(_Reader, DataSourceReader):
     def partitions(self) -> Sequence[InputPartition]:
         connection = link(self._options)
-        return self._partitions(connection.run(batch_ranges(connection.client, self._options)))
+        return self._partitions(*connection.run(batch_ranges(connection.client, self._options)))
 
 
 class StoreReader(_Reader, DataSourceReader):
@@ -97,4 +101,5 @@ class StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow)
     def partitions(self, start: dict[str, Any], end: dict[str, Any]) -> Sequence[InputPartition]:
         if start == end:
             return []
-        return self._partitions(Position.from_json(end).ranges_since(Position.from_json(start)))
+        last = Position.from_json(end)
+        return self._partitions(last.ranges_since(Position.from_json(start)), last.marks)

@@ -173,6 +173,24 @@ async def is_deleted(client: Client, shard: Shard) -> bool:
     return False
 
 
+async def is_removed(client: Client, queue: Queue) -> bool:
+    """Whether a running master has the topic, but with too few queues for this one."""
+    try:
+        return not await _ask(client, shard_of(queue), [queue], Survey(), "master")
+    except ClientError:
+        return False
+
+
+async def has_mark(client: Client, shard: Shard, mark: Mark) -> bool:
+    queue = Queue(*shard, mark.queue_id)
+    try:
+        return await stored_at(client, queue, mark.offset) == mark.stored_ms
+    except ClientError as error:
+        if error.retriable or not await is_removed(client, queue):
+            raise
+        return False
+
+
 async def is_beyond_log(client: Client, queue: Queue, offset: int) -> bool:
     """Whether the queue has been cut back. A slave, or a master still confirming, just lags."""
     pulled = await client.pull(queue, offset, max_messages=1)

@@ -196,7 +196,12 @@ def test_a_lost_tail_is_noticed_although_the_queue_has_grown_again(new_cluster):
     lost = orders.fill("lost", 5)
     stream, replayed = orders.stream(), orders.stream()
     assert drained(stream, 10) == kept + lost
-    replayed.plan()
+    early, late, filtered = (orders.stream(failOnDataLoss=False) for _ in range(3))
+    filtered.restart(sql="absent IS NULL")
+    for each in (replayed, early, late, filtered):
+        each.plan()
+    reader = batch_reader(orders.options)
+    partitions = reader.partitions()
     cluster.broker.kill()
     shutil.rmtree(cluster.store)
     backup.rename(cluster.store)
@@ -204,7 +209,13 @@ def test_a_lost_tail_is_noticed_although_the_queue_has_grown_again(new_cluster):
 
     with pytest.raises(DataLossError, match=r"reached offset 10 .* now ends at 5"):
         replayed.step()
+    assert bodies(early.step()) == kept
     new = orders.fill("new", 8)
+    for attempt in (replayed.step, lambda: rows_of(reader, partitions)):
+        with pytest.raises(DataLossError, match=r"From offset 5 on, .* has other messages"):
+            attempt()
+    assert bodies(late.step()) == bodies(filtered.step()) == kept
+    assert drained(early, 8) == drained(late, 8) == drained(filtered, 8) == new
     with pytest.raises(DataLossError, match="lost the end of its log"):
         wait_until(stream.plan, "the loss")
     stream.restart(failOnDataLoss=False)

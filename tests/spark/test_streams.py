@@ -167,6 +167,33 @@ def test_a_topic_made_anew_is_noticed_without_the_queue_of_its_newest_message(or
     assert stream.drain() == sent
 
 
+def test_a_planned_batch_takes_nothing_from_a_topic_made_anew(orders):
+    orders.fill("old", 2)
+    orders.fill("old", 2, 3)
+    stream = orders.stream()
+    stream.plan()
+    delete(orders)
+    orders.cluster.create_topic(orders.name, 2)
+    sent = orders.fill("new", 5)
+    with pytest.raises(DataLossError, match="has other messages"):
+        stream.step()
+    stream.restart(failOnDataLoss=False)
+    assert stream.step() == []
+    assert stream.drain() == sent
+
+
+def test_a_message_newer_than_a_mark_that_is_still_there_is_read(orders):
+    orders.fill("first", 1)
+    stream = orders.stream()
+    stream.drain()
+    sent = orders.fill("later", 3)
+    stream.plan()
+    # The batch's messages are then newer than its mark, as if the broker's clock had stepped back.
+    marks = json.loads(stream.committed)["marks"]
+    stream.planned = json.dumps(json.loads(stream.planned) | {"marks": marks})
+    assert stream.drain() == sent
+
+
 def test_a_topic_that_only_shrinks_has_lost_nothing(orders):
     stream = read_with_the_mark_in_queue_3(orders)
     orders.cluster.create_topic(orders.name, 2)
