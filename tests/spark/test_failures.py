@@ -1,5 +1,6 @@
 """Streams through brokers that are killed, replaced and cleaned up. No JVM but Apache's."""
 
+import json
 import shutil
 import threading
 
@@ -7,9 +8,10 @@ import pytest
 
 from gantry_spark.errors import DataLossError, UnavailableError
 from testbed import BROKER_NAME, wait_until, wire
-from tests.spark.support import Topic, batch_reader, bodies, rows_of
+from tests.spark.support import Stream, Topic, batch_reader, bodies, rows_of
 
-DELETE_EXPIRED_COMMITLOG, GET_CLUSTER_INFO, GET_TOPIC_STATS = 329, 106, 202
+DELETE_EXPIRED_COMMITLOG, GET_CLUSTER_INFO, GET_TOPIC_STATS, GET_MIN_OFFSET = 329, 106, 202, 31
+SMALL_FILES = {"mappedFileSizeCommitLog": 64 * 1024, "flushDiskType": "SYNC_FLUSH"}
 
 
 def drained(stream, count):
@@ -24,6 +26,24 @@ def kill(cluster, broker):
     wait_until(
         lambda: address not in wire.call(cluster.nameserver, GET_CLUSTER_INFO).body,
         "the name server to drop the broker",
+    )
+
+
+def fill_files(topic, queue_id=0, broker=BROKER_NAME):
+    sent = [b"%d" % number * 10_000 for number in range(10)]
+    for body in sent:
+        topic.send(body, queue_id, broker=broker)
+    return sent
+
+
+def expire(server, topic, queue_id=0):
+    """Have one server delete its old files, and return the queue's first offset there."""
+    fields = {"topic": topic.name, "queueId": queue_id}
+    assert wire.call(server.address, DELETE_EXPIRED_COMMITLOG).code == 0
+    return wait_until(
+        lambda: int(wire.call(server.address, GET_MIN_OFFSET, fields).fields["offset"]),
+        "expiry",
+        120,
     )
 
 
@@ -113,6 +133,59 @@ def test_a_slave_stands_in_for_a_lost_master_even_when_it_is_behind(new_cluster)
     assert drained(follower, 3) == later
 
 
+def test_what_only_a_slave_lacks_has_not_expired(new_cluster):
+    cluster = new_cluster(slaveReadEnable=True, **SMALL_FILES)
+    orders = Topic(cluster, "orders", 1)
+    stream, replayed, ahead = (orders.stream(pollTimeoutMs=300) for _ in range(3))
+    stream.drain()
+    sent = fill_files(orders)
+    replayed.plan()
+    rows = ahead.step()
+    last = orders.fill("last", 1)
+    sent += last
+    slave = cluster.add_broker(BROKER_NAME, {"brokerId": 1, "brokerRole": "SLAVE"})
+    wait_until(lambda: wire.call(slave.address, GET_TOPIC_STATS, {"topic": "orders"}).code == 0,
+               "the slave to know the topic", 120)  # fmt: skip
+    orders.await_end(orders.queue(), 11, source="slave")
+    kill(cluster, cluster.broker)
+    if slave.kind == "gantry":  # It copies every file, where Apache's begins at the newest.
+        slave.stop()
+        min((slave.store / "commitlog").iterdir()).unlink()
+        slave.start()
+    first = orders.ask(lambda client: client.min_offset(orders.queue()))
+    assert 0 < first < 9
+
+    def at(offset):
+        return json.dumps({"orders": {BROKER_NAME: {"0": offset}}})
+
+    for fails in (True, False):
+        brief = {"failOnDataLoss": fails, "pollTimeoutMs": 300}
+        for each in (stream, replayed):
+            each.restart(**brief)
+        assert not stream.plan()
+        stream.reader.prepareForTriggerAvailableNow()
+        for attempt in (stream.plan, replayed.step, orders.stream(**brief).plan):
+            with pytest.raises(UnavailableError, match="slave"):
+                attempt()
+    for edges in (
+        {},
+        {"startingOffsets": at(first - 1)},
+        {"startingTimestamp": 1},
+        {"startingOffsets": at(first), "endingOffsets": at(12)},
+    ):
+        with pytest.raises(UnavailableError, match="slave"):
+            orders.read(pollTimeoutMs=300, **edges)
+    assert ahead.drain() == last
+    assert bodies(orders.read(startingOffsets=at(first))) == sent[first:]
+    late_ms = round(rows[-1]["timestamp"].timestamp() * 1000)
+    assert bodies(orders.read(startingTimestamp=late_ms))[-2:] == sent[-2:]
+
+    cluster.broker.start()
+    for each in (stream, replayed):
+        each.restart(failOnDataLoss=True, pollTimeoutMs=120_000)
+        assert drained(each, 11) == sent
+
+
 def test_a_lost_tail_is_noticed_although_the_queue_has_grown_again(new_cluster):
     cluster = new_cluster(mappedFileSizeCommitLog=1024 * 1024)
     orders, backup = Topic(cluster, "orders", 2), cluster.directory / "backup"
@@ -123,7 +196,12 @@ def test_a_lost_tail_is_noticed_although_the_queue_has_grown_again(new_cluster):
     lost = orders.fill("lost", 5)
     stream, replayed = orders.stream(), orders.stream()
     assert drained(stream, 10) == kept + lost
-    replayed.plan()
+    early, late, filtered = (orders.stream(failOnDataLoss=False) for _ in range(3))
+    filtered.restart(sql="absent IS NULL")
+    for each in (replayed, early, late, filtered):
+        each.plan()
+    reader = batch_reader(orders.options)
+    partitions = reader.partitions()
     cluster.broker.kill()
     shutil.rmtree(cluster.store)
     backup.rename(cluster.store)
@@ -131,7 +209,13 @@ def test_a_lost_tail_is_noticed_although_the_queue_has_grown_again(new_cluster):
 
     with pytest.raises(DataLossError, match=r"reached offset 10 .* now ends at 5"):
         replayed.step()
+    assert bodies(early.step()) == kept
     new = orders.fill("new", 8)
+    for attempt in (replayed.step, lambda: rows_of(reader, partitions)):
+        with pytest.raises(DataLossError, match=r"From offset 5 on, .* has other messages"):
+            attempt()
+    assert bodies(late.step()) == bodies(filtered.step()) == kept
+    assert drained(early, 8) == drained(late, 8) == drained(filtered, 8) == new
     with pytest.raises(DataLossError, match="lost the end of its log"):
         wait_until(stream.plan, "the loss")
     stream.restart(failOnDataLoss=False)
@@ -139,20 +223,15 @@ def test_a_lost_tail_is_noticed_although_the_queue_has_grown_again(new_cluster):
 
 
 def test_expired_offsets_fail_or_are_skipped(new_cluster):
-    cluster = new_cluster(
-        mappedFileSizeCommitLog=64 * 1024, fileReservedTime=0, flushDiskType="SYNC_FLUSH"
-    )
+    cluster = new_cluster(fileReservedTime=0, **SMALL_FILES)
     orders = Topic(cluster, "orders", 1)
     stream, replayed = orders.stream(), orders.stream()
     stream.drain()
-    sent = [b"%d" % number * 10_000 for number in range(10)]
-    for body in sent:
-        orders.send(body)
+    sent = fill_files(orders)
     replayed.plan()
     reader = batch_reader(orders.options)
     partitions = reader.partitions()
-    assert wire.call(cluster.broker_address, DELETE_EXPIRED_COMMITLOG).code == 0
-    first = wait_until(lambda: orders.ask(lambda c: c.min_offset(orders.queue())), "expiry", 120)
+    first = expire(cluster.broker, orders)
 
     expiry = f"offsets 0 to {first - 1} of queue orders/broker-a/0 were deleted"
     for attempt in (stream.plan, replayed.step, lambda: rows_of(reader, partitions)):
@@ -162,3 +241,40 @@ def test_expired_offsets_fail_or_are_skipped(new_cluster):
         each.restart(failOnDataLoss=False)
         assert each.drain() == sent[first:]
     assert bodies(orders.read()) == sent[first:]
+
+
+def test_what_expired_before_a_query_knew_the_broker_is_no_loss(new_cluster):
+    cluster = new_cluster(fileReservedTime=0, **SMALL_FILES)
+    second = cluster.add_broker("broker-b")
+    orders = Topic(cluster, "orders", 1)
+    sent = fill_files(orders, broker="broker-b")
+    left = sent[expire(second, orders) :]
+    kill(cluster, second)
+    stream = orders.stream()
+    assert stream.drain() == []
+    second.start()
+    assert drained(stream, len(left)) == left
+
+
+def test_what_expired_in_a_further_queue_is_a_loss_only_if_it_was_subscribed(new_cluster):
+    cluster = new_cluster(fileReservedTime=0, **SMALL_FILES)
+    orders = Topic(cluster, "orders", 1)
+
+    def assign(*queue_ids):
+        return json.dumps({"orders": {BROKER_NAME: queue_ids}})
+
+    subscribed = orders.stream()
+    widened, switched = (
+        Stream({"nameservers": cluster.nameserver, "assign": assign(0)}) for _ in range(2)
+    )
+    assert subscribed.drain() == widened.drain() == switched.drain() == []
+    cluster.create_topic("orders", 2)
+    sent = fill_files(orders, 1)
+    first = expire(cluster.broker, orders, 1)
+
+    widened.restart(assign=assign(0, 1))
+    del switched.options["assign"]
+    switched.restart(subscribe="orders")
+    assert widened.drain() == switched.drain() == sent[first:]
+    with pytest.raises(DataLossError, match=f"offsets 0 to {first - 1} of queue orders/broker-a/1"):
+        subscribed.plan()
