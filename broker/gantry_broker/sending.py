@@ -81,7 +81,11 @@ class Sending:
         born_host = connection.context or born_host_of(connection)
         position, replies = self._intake.take(data, start, end, born_host)
         if position != start:
-            self._store.log.commit()
+            if position == end:
+                self._store.log.commit()
+            else:
+                # Sends may alternate with other requests, as in transactions. They share a write.
+                self._store.log.commit_soon()
             if replies:
                 self._acks.answer_sends(connection, replies)
         return position
