@@ -10,7 +10,7 @@
 
 enum { FOUND = 0, NOTHING_NEW = 19, NOTHING_MATCHED = 20 };
 enum { COMMIT_FLAG = 1, HOLD_FLAG = 2, BODY_SIZE_AT = 84, BODY_AT = 88, MAX_OPEN_PULLS = 64 };
-enum { MAX_LATENCIES = 1 << 22 };
+enum { MAX_LATENCIES = 1 << 22, ONE_WAY_FLAG = 2 };
 #define REST (20 * MILLISECOND)  // Before an empty queue is asked again, unless pulls are held.
 
 typedef struct {
@@ -30,7 +30,7 @@ static const char *topic;
 static int link_count, queues, queue_count, open_pulls, min_amount;
 static bool hold, foreign;
 static uint8_t *seen;
-static int64_t version, first_timed, *latencies, latency_count;
+static int64_t version, next_heartbeat, first_timed, *latencies, latency_count;
 static int64_t missing, received, repeated, wrong, first_time, last_time;
 
 static void join(Line *line, int index) { line->indexes[line->tail++ % queue_count] = index; }
@@ -39,11 +39,16 @@ static int peek(const Line *line) {
     return line->head < line->tail ? line->indexes[line->head % queue_count] : -1;
 }
 
+static void put_heartbeat(Link *link, int flag) {
+    char header[256];
+    snprintf(header, sizeof header, "{\"code\":34,\"extFields\":{},\"flag\":%d," HEADER_END, flag,
+             INT64_C(0));
+    link_put_frame(link, header, text_option("heartbeat"));
+    next_heartbeat = now() + 30 * SECOND;
+}
+
 static void subscribe(Link *link) {
-    link_put_frame(link,
-                   "{\"code\":34,\"extFields\":{},\"flag\":0,\"language\":\"JAVA\",\"opaque\":0,"
-                   "\"serializeTypeCurrentRPC\":\"JSON\",\"version\":513}",
-                   text_option("heartbeat"));
+    put_heartbeat(link, 0);
     for (;;) {
         link_flush(link);
         struct pollfd wanted = {link->socket, POLLIN | (link->blocked ? POLLOUT : 0), 0};
@@ -108,6 +113,7 @@ static void put_pull(int index) {
 
 int64_t puller_step(int64_t time) {
     int index;
+    if (time >= next_heartbeat) put_heartbeat(&links[0], ONE_WAY_FLAG);
     for (; (index = peek(&resting)) >= 0 && all[index].not_before <= time; resting.head++)
         join(&busy, index);
     for (; open_pulls < MAX_OPEN_PULLS && (index = peek(&busy)) >= 0; busy.head++) put_pull(index);
