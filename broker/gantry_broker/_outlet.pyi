@@ -1,6 +1,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from gantry_broker.subscriptions import Filter
 from gantry_broker.traffic import GroupTraffic
 from gantry_store._entries import Queue
 from gantry_store._selection import Selection
@@ -16,7 +17,7 @@ class Lane:
         queue: Queue,
         max_count: int,
         max_bytes: int,
-        tag_codes: frozenset[int] | None,
+        wanted: Filter,
         commit: Callable[[int], None],
         traffic: GroupTraffic,
         reply_fields: dict[str, Any],

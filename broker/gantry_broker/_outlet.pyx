@@ -14,6 +14,7 @@ from gantry_protocol._frames cimport RESPONSE_BIT, Command, Frame, split_frame
 from gantry_protocol._headers cimport Header, parse_header
 from gantry_store._entries cimport Queue
 
+from gantry_broker.subscriptions import filter_slice
 from gantry_protocol.errors import MalformedFrame
 
 cdef enum:
@@ -82,16 +83,16 @@ def lane_key(dict fields not None, int flags):
 cdef class Lane:
     cdef Queue queue
     cdef int64_t max_count, max_bytes
-    cdef object tag_codes, commit, traffic
+    cdef object tag_codes, sieve, commit, traffic
     cdef dict reply_fields
 
     def __cinit__(
-        self, Queue queue not None, int64_t max_count, int64_t max_bytes, tag_codes, commit,
+        self, Queue queue not None, int64_t max_count, int64_t max_bytes, wanted, commit,
         traffic, dict reply_fields not None,
     ):
         self.queue, self.max_count, self.max_bytes = queue, max_count, max_bytes
-        self.tag_codes, self.commit, self.traffic = tag_codes, commit, traffic
-        self.reply_fields = reply_fields
+        self.tag_codes, self.sieve = wanted
+        self.commit, self.traffic, self.reply_fields = commit, traffic, reply_fields
 
 
 @cython.final
@@ -169,7 +170,12 @@ cdef class Outlet:
             return None
         count = min(count, lane.max_count)
         size = size if 0 < size < lane.max_bytes else lane.max_bytes
-        selection = self._select_now(lane.queue, offset, stop, count, size, lane.tag_codes)
+        if lane.sieve is None:
+            selection = self._select_now(lane.queue, offset, stop, count, size, lane.tag_codes)
+        else:
+            selection = self._select_now(lane.queue, offset, stop, *filter_slice(size), None)
+            if selection is not None:
+                selection.keep(lane.sieve, count)
         if selection is None or not selection.count:
             return None
         if done >= 0:

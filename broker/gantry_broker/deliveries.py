@@ -7,7 +7,7 @@ from gantry_broker.arrivals import Arrivals
 from gantry_broker.groups import GroupConfig
 from gantry_broker.read_gate import ReadGate
 from gantry_broker.settings import LiveSettings
-from gantry_broker.subscriptions import Filter
+from gantry_broker.subscriptions import Filter, filter_slice
 from gantry_broker.topics import TopicConfig
 from gantry_broker.traffic import Traffic
 from gantry_protocol.codes import ResponseCode
@@ -21,9 +21,7 @@ from gantry_transport import Connection
 MAX_HELD_PULLS = 200_000
 # With the size of a pull, this bounds the memory that reading from the disk takes.
 MAX_DISK_READS = 8
-# SQL92 looks at this many messages between turns of the loop, and at this many slices a pull.
-FILTER_SLICE_MESSAGES = 512
-FILTER_SLICE_BYTES = 1024 * 1024
+# A pull whose filter matches nothing is answered after this many.
 MAX_FILTER_SLICES = 32
 
 _FOUND, _NOTHING_NEW = ResponseCode.SUCCESS, ResponseCode.PULL_NOT_FOUND
@@ -117,7 +115,7 @@ class Deliveries:
     def _slice(self, pull: Pull) -> tuple[int, int]:
         if pull.filter.matches is None:
             return pull.max_count, pull.max_bytes
-        return FILTER_SLICE_MESSAGES, min(pull.max_bytes, FILTER_SLICE_BYTES)
+        return filter_slice(pull.max_bytes)
 
     def _use(self, pull: Pull, selection: Selection, end: int) -> bool:
         """Answer or hold the pull. False if nothing matched, and there is more to look through."""

@@ -102,7 +102,7 @@ class Pulling:
         self._deliveries.serve(pull)
 
     def _open_lane(self, pull: Pull, settings: BrokerSettings, flags: int) -> None:
-        if pull.filter.matches is not None or settings.slave_read_enable:
+        if settings.slave_read_enable:
             return
         if self._lanes_opened >= MAX_LANES:
             self._close_lanes()
@@ -114,7 +114,7 @@ class Pulling:
                 pull.queue,
                 settings.max_transfer_count_on_message_in_memory,
                 settings.max_transfer_bytes_on_message_in_memory,
-                pull.filter.tag_codes,
+                pull.filter,
                 functools.partial(self._offsets.commit, topic, group, pull.queue.queue_id),
                 self._traffic.of(topic, group),
                 pull.constant_fields(suggested_broker=0),

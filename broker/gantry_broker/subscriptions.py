@@ -1,23 +1,25 @@
 """What a consumer wants of a topic, and the filter that follows from it."""
 
 import functools
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from gantry_broker.checks import text_in
+from gantry_protocol._sieve import Sieve
 from gantry_protocol.codes import ResponseCode
 from gantry_protocol.errors import MalformedData, RequestError, quoted
 from gantry_protocol.records import java_hash
 from gantry_protocol.tags import parse_tags
 
 TAG, SQL92 = "TAG", "SQL92"
+FILTER_SLICE_MESSAGES = 512
+FILTER_SLICE_BYTES = 1024 * 1024
 
 
 class Filter(NamedTuple):
     # The tags' hashes, as queue entries hold them. Clients check the text again.
     tag_codes: frozenset[int] | None = None
-    matches: Callable[[Mapping[str, str]], bool] | None = None
+    matches: Sieve | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +82,11 @@ def filter_for(kind: str, expression: str, *, sql_enabled: bool) -> Filter:
     return _compile(kind, expression)
 
 
+def filter_slice(max_bytes: int) -> tuple[int, int]:
+    """Return how many messages and bytes SQL92 may look at in one go, for a pull of this size."""
+    return FILTER_SLICE_MESSAGES, min(max_bytes, FILTER_SLICE_BYTES)
+
+
 @functools.lru_cache(maxsize=512)
 def _compile(kind: str, expression: str) -> Filter:
     try:
@@ -89,7 +96,8 @@ def _compile(kind: str, expression: str) -> Filter:
         if kind == SQL92:
             from gantry_protocol.sql92 import compile_filter  # Its parser is slow to load.
 
-            return Filter(matches=compile_filter(expression))
+            matches = compile_filter(expression)
+            return Filter(matches=Sieve(matches, matches.names))
         problem = f"{quoted(kind)} is no kind of filter. Use TAG or SQL92."
     except ValueError as error:
         problem = str(error)

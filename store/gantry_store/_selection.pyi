@@ -1,6 +1,6 @@
-from collections.abc import Callable, Mapping
 from mmap import mmap
 
+from gantry_protocol._sieve import Sieve
 from gantry_protocol.records import Record
 from gantry_store._entries import Queue
 
@@ -50,7 +50,7 @@ class Selection:
         Return the queue offset, log offset and size of each.
         """
 
-    def keep(self, matches: Callable[[Mapping[str, str]], bool], max_count: int) -> None:
+    def keep(self, sieve: Sieve, max_count: int) -> None:
         """Keep the first `max_count` records whose properties match."""
 
     def records(self) -> list[Record]: ...

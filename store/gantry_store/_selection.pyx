@@ -10,8 +10,9 @@ from posix.unistd cimport pread
 
 from gantry_protocol._bytes cimport Span, get_i32, get_i64, put_span, same, span, span_of
 from gantry_protocol._records cimport (
-    MIN_RECORD_BYTES, RecordView, is_intact, make_record, properties_dict, view_record,
+    MIN_RECORD_BYTES, RecordView, is_intact, make_record, view_record,
 )
+from gantry_protocol._sieve cimport Sieve
 from gantry_store._entries cimport ENTRY_BYTES, NO_MESSAGE, Queue
 
 cdef extern from *:
@@ -197,7 +198,7 @@ cdef class Selection:
         self.count = kept
         return rejected
 
-    def keep(self, matches, Py_ssize_t max_count):
+    def keep(self, Sieve sieve not None, Py_ssize_t max_count):
         cdef Py_ssize_t index, kept = 0
         cdef RecordView record
         cdef int64_t size = 0
@@ -206,7 +207,7 @@ cdef class Selection:
                 self.next_offset = self._picks[index].queue_offset
                 break
             self._view(index, &record)
-            if matches(properties_dict(record.properties)):
+            if sieve.takes(record.properties):
                 self._picks[kept] = self._picks[index]
                 kept += 1
                 size += record.size

@@ -120,16 +120,17 @@ def test_offsets_are_committed_by_request_and_with_a_pull(wire, topic, unique):
     assert wire.call(15, **place, commitOffset=-1).code == 29
 
 
+@pytest.mark.parametrize(
+    "terms", [{"subscription": "a"}, {"subscription": "TAGS = 'a'", "expressionType": "SQL92"}]
+)
 @pytest.mark.parametrize("binary", [False, True])
-def test_the_compiled_and_the_general_path_answer_alike(wire, topic, unique, binary):
+def test_the_compiled_and_the_general_path_answer_alike(wire, topic, unique, binary, terms):
     # The first pull of a backlog goes through Python, which then opens a lane for its like.
     group = unique("group")
     wire.ask_all([send_request(topic, properties={"TAGS": "ab"[n % 2]}) for n in range(200)])
     answers = []
     for done in (3, 4):
-        request = pull_request(
-            topic, 5, group=group, sysFlag=5, commitOffset=done, subscription="a"
-        )
+        request = pull_request(topic, 5, group=group, sysFlag=5, commitOffset=done, **terms)
         request.binary = binary
         response = wire.ask(request)
         answers.append((response.code, response.remark, response.fields, response.body))

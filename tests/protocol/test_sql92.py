@@ -9,6 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import testbed
+from gantry_protocol._sieve import Sieve
+from gantry_protocol.properties import decode_properties
 from gantry_protocol.sql92 import MAX_DEPTH, MAX_LENGTH, FilterError, compile_filter
 
 ORDER = {"TAGS": "paid", "region": "华东", "price": "250", "weight": "10.5", "note": "it's"}
@@ -156,6 +158,29 @@ def our_verdicts(expression, messages):
     except FilterError:
         return "invalid"
     return "".join(str(int(matches(message))) for message in messages)
+
+
+def test_a_sieve_judges_stored_properties_as_its_filter_does():
+    rng = random.Random(93)
+    values = [each.encode() for each in VALUES] + [b"", b"\xff", b"5\x015", b"0" * 115, b"5" * 200]
+    # Names repeat, and together the sieves meet more cases than they can remember.
+    stored = [
+        b"\x02".join(
+            rng.choice([b"a", b"b", b"c", b"ab", b""]) + b"\x01" + rng.choice(values)
+            for _ in range(rng.randrange(6))
+        )
+        for _ in range(300)
+    ]
+    many_names = " or ".join(f"{name} = 5" for name in [*(f"n{n}" for n in range(40)), "a"])
+    verdicts = set()
+    for expression in [many_names, *(random_expression(rng) for _ in range(300))]:
+        if our_verdicts(expression, []) != "invalid":
+            matches = compile_filter(expression)
+            sieve = Sieve(matches, matches.names)
+            expected = [matches(decode_properties(each)) for each in stored]
+            assert [sieve(each) for each in stored * 2] == expected * 2, expression
+            verdicts.update(expected)
+    assert verdicts == {True, False}
 
 
 def test_apache_judges_random_expressions_the_same(tmp_path):
