@@ -1,13 +1,12 @@
 """Shortens the log of a store that is not serving. What is cut off is kept in `gantry/cut/`."""
 
 import logging
-import os
 import time
 
 from gantry_store import scanner, system
 from gantry_store.checkpoint import Checkpoint
 from gantry_store.config import StoreConfig
-from gantry_store.disk import Disk
+from gantry_store.disk import Disk, read_fully
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +48,8 @@ def save_bytes(
     with segment.path.open("rb", buffering=0) as file:
         for first, last in list(system.data_ranges(file.fileno(), start, stop)):
             for position in range(first, last, scanner.CHUNK_BYTES):
-                chunk = os.pread(file.fileno(), min(scanner.CHUNK_BYTES, last - position), position)
+                wanted = min(scanner.CHUNK_BYTES, last - position)
+                chunk = read_fully(file.fileno(), position, wanted, lenient_before=stop)
                 if chunk == bytes(len(chunk)):
                     continue
                 chunk = chunk.rstrip(b"\0")

@@ -4,6 +4,7 @@ Tests subclass it to fail, stall, tear and drop writes. The methods after "Built
 use only those before, so a subclass need not know them.
 """
 
+import errno
 import os
 import shutil
 from collections.abc import Collection, Iterator
@@ -15,6 +16,7 @@ from gantry_store import _writer, system
 
 # Past this many files, one sync of the file system is cheaper than a sync of each.
 MAX_SINGLE_SYNCS = 64
+_PAGE_BYTES = 4096
 
 
 class FileWrite(NamedTuple):
@@ -159,14 +161,44 @@ def backup_of(path: Path) -> Path:
     return path.with_name(path.name + ".bak")
 
 
-def read_at(path: Path | str, position: int, size: int) -> bytes:
-    """Read part of a file. It comes back short, or empty, if the file is short or missing."""
+def read_fully(descriptor: int, position: int, size: int, *, lenient_before: int = 0) -> bytes:
+    """Read `size` bytes, or up to the file's end. One `pread` also stops short of a bad page.
+
+    What the disk cannot read is an error, or zeros if it lies before the position `lenient_before`.
+    """
+    pieces, stop, by_page = [], position + size, False
+    while position < stop:
+        page_end = position - position % _PAGE_BYTES + _PAGE_BYTES
+        end = min(page_end, stop) if by_page else stop
+        try:
+            piece = os.pread(descriptor, end - position, position)
+        except OSError as error:
+            if error.errno != errno.EIO or (by_page and end > lenient_before):
+                raise
+            if not by_page:
+                # Some file systems fail a whole read for one bad page in it.
+                by_page = True
+                continue
+            piece = bytes(end - position)
+        if not piece:
+            break
+        pieces.append(piece)
+        position += len(piece)
+    return b"".join(pieces)
+
+
+def read_at(path: Path | str, position: int, size: int, *, past_bad_sectors: bool = False) -> bytes:
+    """Read part of a file. It comes back short, or empty, if the file is short or missing.
+
+    What the disk cannot read is an error, or zeros under `past_bad_sectors`.
+    """
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except (FileNotFoundError, NotADirectoryError):
         return b""
     try:
-        return os.pread(descriptor, size, position)
+        lenient_before = position + size if past_bad_sectors else 0
+        return read_fully(descriptor, position, size, lenient_before=lenient_before)
     finally:
         os.close(descriptor)
 

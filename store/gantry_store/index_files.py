@@ -84,8 +84,9 @@ class IndexFiles:
         """Plan the slots and header of an index that no longer changes."""
         for start in range(0, len(index.slots), _SLOT_CHUNK_BYTES):
             chunk = index.slots[start : start + _SLOT_CHUNK_BYTES]
-            if chunk != read_at(self.path(index.name), _HEADER.size + start, len(chunk)):
-                yield self._write(index.name, _HEADER.size + start, chunk)
+            position = _HEADER.size + start
+            if chunk != read_at(self.path(index.name), position, len(chunk), past_bad_sectors=True):
+                yield self._write(index.name, position, chunk)
         yield self._write(index.name, 0, _HEADER.pack(*IndexMark.of(index)[1:]))
 
     def hold(self, mark: IndexMark, *, sealed: bool) -> bool:
@@ -105,14 +106,16 @@ class IndexFiles:
         index, path = self.new_index(mark.name), self.path(mark.name)
         for start in range(1, mark.end, _ENTRIES_PER_READ):
             size = min(_ENTRIES_PER_READ, mark.end - start) * ENTRY_BYTES
-            entries = read_at(path, self._entry_position(start), size)
+            entries = read_at(path, self._entry_position(start), size, past_bad_sectors=True)
             bounds = mark.first_log_offset, mark.last_log_offset
             if not are_linked_keys(entries, start, index.slots, *bounds):
                 return False
         # Slots count only in a sealed file; the header is written after them.
         if read_at(path, 0, _HEADER.size) != _HEADER.pack(*mark[1:]):
             return True
-        return read_at(path, _HEADER.size, len(index.slots)) == index.slots[:]
+        return (
+            read_at(path, _HEADER.size, len(index.slots), past_bad_sectors=True) == index.slots[:]
+        )
 
     def reopen(self, mark: IndexMark, *, sealed: bool) -> OpenIndex:
         index, path = self.new_index(mark.name), self.path(mark.name)

@@ -46,9 +46,12 @@ class QueueFiles:
             start += size
 
     def read(self, start: int, stop: int) -> bytes:
-        """Return the entries [start, stop), as zeros where a file lacks them."""
+        """Return the entries [start, stop), as zeros where a file lacks them or is unreadable."""
         spans = self._spans(start * ENTRY_BYTES, (stop - start) * ENTRY_BYTES)
-        return b"".join(read_at(path, at, size).ljust(size, b"\0") for path, at, size in spans)
+        return b"".join(
+            read_at(path, at, size, past_bad_sectors=True).ljust(size, b"\0")
+            for path, at, size in spans
+        )
 
     def entry(self, offset: int) -> tuple[int, int, int]:
         """Return a log offset, size and tag code."""
@@ -87,7 +90,7 @@ class QueueFiles:
             for path, position, size in spans:
                 if not position + size <= os.stat(path).st_size <= self._file_bytes:
                     return False
-                if not any(read_at(path, position, ENTRY_BYTES)):
+                if not any(read_at(path, position, ENTRY_BYTES, past_bad_sectors=True)):
                     return False
         except (FileNotFoundError, NotADirectoryError):
             return False

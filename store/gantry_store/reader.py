@@ -7,7 +7,6 @@ is passed over.
 """
 
 import asyncio
-import errno
 import itertools
 from bisect import bisect_left
 from collections import OrderedDict
@@ -226,12 +225,7 @@ class Reader:
         return self._segments.mappings[base][position : position + size]
 
     def _read_file(self, base: int, position: int, size: int) -> bytes:
-        try:
-            return read_at(self._segments.path(base), position, size)
-        except OSError as error:
-            if error.errno != errno.EIO:
-                raise
-            return b""
+        return read_at(self._segments.path(base), position, size, past_bad_sectors=True)
 
     def _read_record(
         self, log_offset: int, bound: int, read: Callable[[int, int, int], bytes]

@@ -4,7 +4,6 @@ Damage is passed over: the scan goes on at the next record that names its own po
 its checksum.
 """
 
-import errno
 import os
 import struct
 from collections.abc import Generator
@@ -15,7 +14,7 @@ from typing import NamedTuple
 from gantry_protocol.records import SysFlag
 from gantry_store import system
 from gantry_store._scan import intact_prefix
-from gantry_store.disk import numbered_files
+from gantry_store.disk import numbered_files, read_fully
 
 __all__ = ["NEVER", "Kind", "Segment", "Stretch", "blank_mark", "list_segments", "scan"]
 
@@ -29,7 +28,6 @@ _RECORD_MAGICS = (0xDAA320A7, 0xDAA320AB)
 _BLANK_MAGIC = 0xCBD43194
 _HEAD = struct.Struct(">iI20xqi")  # Size, magic, log offset, system flags.
 _MAX_HEAD_BYTES = 112
-_PAGE_BYTES = 4096
 
 
 class Segment(NamedTuple):
@@ -80,9 +78,9 @@ def scan(
     """
     descriptor = os.open(segment.path, os.O_RDONLY)
     try:
-        reader = (_LenientReader if past_bad_sectors else _Reader)(
-            descriptor, segment, min(stop - segment.base, segment.size), checksummed_from
-        )
+        last = min(stop - segment.base, segment.size)
+        lenient_before = last if past_bad_sectors else 0
+        reader = _Reader(descriptor, segment, last, checksummed_from, lenient_before)
         position = max(start - segment.base, 0)
         while position < reader.stop:
             stretch = reader.stretch_at(position, chunk_bytes)
@@ -93,11 +91,19 @@ def scan(
 
 
 class _Reader:
-    def __init__(self, descriptor: int, segment: Segment, stop: int, checksummed_from: int) -> None:
+    def __init__(
+        self,
+        descriptor: int,
+        segment: Segment,
+        stop: int,
+        checksummed_from: int,
+        lenient_before: int,
+    ) -> None:
         self.stop = stop
         self._descriptor = descriptor
         self._segment = segment
         self._checksummed_from = checksummed_from
+        self._lenient_before = lenient_before
         self._last_timestamp = 0
 
     def stretch_at(self, position: int, chunk_bytes: int) -> Stretch:
@@ -116,7 +122,8 @@ class _Reader:
         return Stretch(Kind.DAMAGE, log_offset, resumed - position)
 
     def _read(self, position: int, size: int) -> bytes:
-        return os.pread(self._descriptor, max(min(size, self.stop - position), 0), position)
+        size = min(size, self.stop - position)
+        return read_fully(self._descriptor, position, size, lenient_before=self._lenient_before)
 
     def _records_at(self, position: int, head: bytes, chunk_bytes: int) -> tuple[memoryview, int]:
         size, magic, log_offset, _ = _HEAD.unpack_from(head)
@@ -153,20 +160,3 @@ class _Reader:
         data, timestamp = self._records_at(position, head, 0)
         # Apache does not erase what it cuts, so older records can lie past its log's end.
         return bool(data) and timestamp >= self._last_timestamp
-
-
-class _LenientReader(_Reader):
-    def _read(self, position: int, size: int) -> bytes:
-        try:
-            return super()._read(position, size)
-        except OSError as error:
-            if error.errno != errno.EIO:
-                raise
-        middle = position + size // 2
-        middle += -middle % _PAGE_BYTES
-        if middle >= position + size:
-            middle -= _PAGE_BYTES
-        if middle <= position:
-            return bytes(min(size, self.stop - position))
-        first = self._read(position, middle - position)
-        return first + self._read(middle, position + size - middle)

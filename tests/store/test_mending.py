@@ -11,8 +11,9 @@ import pytest
 from gantry_protocol.records import decode_records, java_hash
 from gantry_store import scanner
 from gantry_store.damage import Damage
-from gantry_store.disk import Disk
+from gantry_store.disk import Disk, read_at
 from gantry_store.store import Message
+from tests.store.bad_sectors import spoil_page
 from tests.store.messages import body_of, fill, find, numbers_in, overwrite, read_queue
 
 ALL = list(range(300))
@@ -191,18 +192,18 @@ async def test_a_record_larger_than_one_piece_is_mended(config, open_store):
     assert [record.body for record in await read_queue(store, "orders", 0)] == [body]
 
 
+@pytest.mark.parametrize("short_reads", [True, False])
 async def test_an_unreadable_sector_is_damage_only_where_that_is_asked_for(
-    config, open_store, monkeypatch
+    config, open_store, monkeypatch, short_reads
 ):
     _, appended = await filled(open_store)
-    segment, pread = scanner.list_segments(config.log_path)[0], os.pread
-
-    def failing(descriptor, size, position):
-        if position < 8192 and position + size > 4096:
-            raise OSError(errno.EIO, "Input/output error")
-        return pread(descriptor, size, position)
-
-    monkeypatch.setattr(os, "pread", failing)
+    segment = scanner.list_segments(config.log_path)[0]
+    sound = segment.path.read_bytes()
+    spoil_page(monkeypatch, segment.path, 4096, short_reads=short_reads)
+    with pytest.raises(OSError, match="Input/output"):
+        read_at(segment.path, 100, 20_000)
+    around = read_at(segment.path, 100, 20_000, past_bad_sectors=True)
+    assert around == sound[100:4096] + bytes(4096) + sound[8192:]
     # Recovery must not take it for a torn tail.
     with pytest.raises(OSError, match="Input/output"):
         list(scanner.scan(segment))
@@ -210,6 +211,12 @@ async def test_an_unreadable_sector_is_damage_only_where_that_is_asked_for(
     read = [each.log_offset for stretch in stretches for each in decode_records(stretch.data)]
     in_segment = [each for each in appended if each.end <= segment.size]
     assert read == [each.log_offset for each in in_segment if each.end <= 4096 or each[0] >= 8192]
+
+
+async def test_unreadable_entries_are_rebuilt(config, open_store, monkeypatch):
+    store, _ = await filled(open_store)
+    spoil_page(monkeypatch, queue_files(config)[2], 0)
+    assert await numbers_in(store) == ALL
 
 
 def test_known_damage_agrees_with_a_set_of_offsets():

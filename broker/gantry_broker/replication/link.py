@@ -105,7 +105,10 @@ async def read_log(store: Store, log_offset: int, size: int) -> bytes:
     end = min(store.log.written, base + segments.size)
     if not (store.start <= log_offset <= end - size and 0 < size <= MAX_FETCH_BYTES):
         raise RequestError(ResponseCode.QUERY_NOT_FOUND, "No one segment here has that range.")
-    return await store.reader.pool.run(read_at, segments.path(base), log_offset - base, size)
+    # The records around a bad sector are still of use, and the peer checks each.
+    return await store.reader.pool.run(
+        read_at, segments.path(base), log_offset - base, size, past_bad_sectors=True
+    )
 
 
 async def serve_fetch(store: Store, request: Command) -> Command:
