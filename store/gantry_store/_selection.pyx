@@ -140,6 +140,8 @@ cdef class Selection:
     ) noexcept nogil:
         cdef Py_ssize_t last, size, got, index = 0
         cdef int64_t position
+        cdef Pick* pick
+        cdef bint is_here
         while index < self.count:
             # Records that are neighbours in the log are read in one call.
             last, size = index, self._picks[index].size
@@ -149,7 +151,8 @@ cdef class Selection:
                 last += 1
                 size += self._picks[last].size
             position = self._picks[index].log_offset - base
-            if not 0 <= position < segment_bytes:
+            is_here = 0 <= position < segment_bytes
+            if not is_here:
                 got = -1
             elif not only_cached:
                 got = pread(descriptor, at, size, position)
@@ -158,9 +161,15 @@ cdef class Selection:
                 if got != size:
                     return False
             while index <= last:
-                if got == size:
-                    self._picks[index].data = at
-                at += self._picks[index].size
+                pick = &self._picks[index]
+                # Where that failed, each is read alone: a bad page must cost only those on it.
+                if got == size or (
+                    is_here
+                    and pick.size < size
+                    and pread(descriptor, at, pick.size, pick.log_offset - base) == pick.size
+                ):
+                    pick.data = at
+                at += pick.size
                 index += 1
         return True
 

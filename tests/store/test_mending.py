@@ -213,6 +213,18 @@ async def test_an_unreadable_sector_is_damage_only_where_that_is_asked_for(
     assert read == [each.log_offset for each in in_segment if each.end <= 4096 or each[0] >= 8192]
 
 
+async def test_a_short_read_costs_no_neighbour_of_the_unreadable_records(config, open_store):
+    store = await open_store()
+    appended = await fill(store, ALL, queues=1)
+    await store.close()
+    store = await open_store()
+    # Compiled code reads here, and the file's end stops it as a bad page would.
+    os.truncate(min(config.log_path.iterdir()), 4096)
+    kept = [n for n in ALL if appended[n].end <= 4096 or appended[n][0] >= config.segment_bytes]
+    assert await numbers_in(store, queues=1) == kept
+    assert min(store.reader.damaged) == min(each[0] for each in appended if each.end > 4096)
+
+
 async def test_unreadable_entries_are_rebuilt(config, open_store, monkeypatch):
     store, _ = await filled(open_store)
     spoil_page(monkeypatch, queue_files(config)[2], 0)
