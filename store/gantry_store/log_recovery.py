@@ -41,16 +41,27 @@ def complete_files(parts: Parts, checkpoint: Checkpoint | None) -> int:
     return min(wanted, default=0)
 
 
-def intact_stretches(parts: Parts, start: int, stop: int) -> Iterator[scanner.Stretch]:
-    """Yield records and blank ends. Whatever lies between two of them is a gap."""
+def intact_stretches(
+    parts: Parts, start: int, stop: int, *, strict_from: int = scanner.NEVER
+) -> Iterator[scanner.Stretch]:
+    """Yield records and blank ends. Whatever lies between two of them is a gap.
+
+    So is what the disk cannot read, but from the log offset `strict_from` on that is an error.
+    """
     segments = parts.segments
     for base in segments.on_disk():
         if start - segments.size < base < stop:
             if base > start + segments.size:
                 log.info("Reading %s.", segments.path(base))
             segment = scanner.Segment(segments.path(base), base, segments.size)
-            from_ = parts.directory.checksummed_from
-            for stretch in scanner.scan(segment, start, stop, checksummed_from=from_):
+            for stretch in scanner.scan(
+                segment,
+                start,
+                stop,
+                checksummed_from=parts.directory.checksummed_from,
+                past_bad_sectors=True,
+                strict_from=strict_from,
+            ):
                 if stretch.kind in (scanner.Kind.RECORDS, scanner.Kind.BLANK):
                     yield stretch
 
@@ -64,6 +75,12 @@ def gaps_in(parts: Parts, start: int, stop: int) -> Iterator[tuple[int, int]]:
         yield start, stop - start
 
 
+def tail_from(parts: Parts, checkpoint: Checkpoint | None) -> int:
+    """Return how far the log is known to be on disk. Only what follows is ever cut as torn."""
+    known = (checkpoint.log_offset, checkpoint.synced) if checkpoint else ()
+    return max((parts.segments.start, *known))
+
+
 def torn_from(parts: Parts, checkpoint: Checkpoint | None) -> int:
     """Return from where on writes may have reached the disk out of order, or not at all."""
     directory = parts.directory
@@ -71,7 +88,7 @@ def torn_from(parts: Parts, checkpoint: Checkpoint | None) -> int:
         return scanner.NEVER
     if not directory.last_run().may_have_lost_writes:
         return scanner.NEVER
-    return max(checkpoint.log_offset, checkpoint.synced, parts.segments.start)
+    return tail_from(parts, checkpoint)
 
 
 def was_never_written(parts: Parts, start: int, stop: int) -> bool:

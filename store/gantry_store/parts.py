@@ -36,18 +36,19 @@ class Parts:
         )
         self.spiller = Spiller(disk, self.appender, self.queues, self.keys)
 
-    def read_log(self, log_offset: int, size: int) -> bytes:
+    def read_log(self, log_offset: int, size: int, *, past_bad_sectors: bool = False) -> bytes:
         """Read within one segment. It blocks, and comes back short where the file is."""
         base = self.segments.base_of(log_offset)
-        return read_at(self.segments.path(base), log_offset - base, size)
+        path = self.segments.path(base)
+        return read_at(path, log_offset - base, size, past_bad_sectors=past_bad_sectors)
 
     def intact_record(self, log_offset: int) -> Record | None:
         """Return the record that starts at an offset, if it is intact. It blocks."""
-        head = self.read_log(log_offset, 36)
+        head = self.read_log(log_offset, 36, past_bad_sectors=True)
         size = int.from_bytes(head[:4])
         if int.from_bytes(head[28:]) != log_offset or not 0 < size <= MAX_RECORD_BYTES:
             return None
-        data = self.read_log(log_offset, size)
+        data = self.read_log(log_offset, size, past_bad_sectors=True)
         if intact_prefix(data, log_offset, self.directory.checksummed_from)[0] != size:
             return None
         return decode_records(data)[0]

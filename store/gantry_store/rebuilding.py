@@ -3,7 +3,6 @@
 The scan runs between the nearest entries on both sides that the log bears out. It blocks.
 """
 
-import errno
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -86,18 +85,12 @@ def _anchor(parts: Parts, queue: Queue, offsets: range) -> int | None:
     while index < len(offsets):
         log_offset, size, _ = files.entry(offsets[index])
         if parts.segments.start <= log_offset <= queue.last_log_offset:
-            try:
-                head = parts.read_log(log_offset, _HEAD.size).ljust(_HEAD.size, b"\0")
-                if (
-                    _HEAD.unpack(head) == (size, queue.queue_id, offsets[index], log_offset)
-                    and size
-                ):
-                    record = parts.intact_record(log_offset)
-                    if record is None or record.topic == queue.topic:
-                        return log_offset
-            except OSError as error:
-                if error.errno != errno.EIO:
-                    raise
+            head = parts.read_log(log_offset, _HEAD.size, past_bad_sectors=True)
+            expected = size, queue.queue_id, offsets[index], log_offset
+            if size and _HEAD.unpack(head.ljust(_HEAD.size, b"\0")) == expected:
+                record = parts.intact_record(log_offset)
+                if record is None or record.topic == queue.topic:
+                    return log_offset
         index += 1 + index // 4
     return None
 

@@ -11,6 +11,8 @@
 | The same, but zeros past the checkpoint,| A power cut kept only| Cut from there                 |
 | and the machine has restarted           | a later write        |                                |
 | Bad bytes, then nothing                 | A torn tail          | Cut it                         |
+| A bad sector before the checkpoint      | Damage               | Report it and go on            |
+| A bad sector past it                    | Damage               | Refuse: it may hide the end    |
 | A log shorter than the checkpoint       | Damage               | Report it; reuse no offset     |
 | `gantry/failed`                         | A sync failed        | Write the tail again, and sync |
 """
@@ -97,16 +99,16 @@ class _Recovery:
         known_end = result.was_clean and not surveyed
         self._check_log_reaches(checkpoint)
         self._recall_damage(checkpoint)
-        end = self._replay(checkpoint.log_offset if known_end else scanner.NEVER)
+        tail_from = log_recovery.tail_from(parts, None if surveyed else checkpoint)
+        end = self._replay(checkpoint.log_offset if known_end else scanner.NEVER, tail_from)
         if end < checkpoint.log_offset:
             self._report_damage(end, checkpoint.log_offset - end)
             self._keep_offsets_in(end, checkpoint.log_offset)
             result.report_loss(f"the log ends at {end}, before its checkpoint")
             end = checkpoint.log_offset
         if not known_end:
-            synced_to = self._start if surveyed else max(checkpoint.log_offset, self._start)
             failed = parts.directory.has_failed
-            result.cut_bytes = log_recovery.secure(parts, synced_to, end, after_failure=failed)
+            result.cut_bytes = log_recovery.secure(parts, tail_from, end, after_failure=failed)
         self._keep_offsets()
         parts.appender.end = end
         parts.appender.index_from = 0
@@ -130,10 +132,11 @@ class _Recovery:
     def _has_data(self, log_offset: int) -> bool:
         return any(self._parts.read_log(log_offset, 8))
 
-    def _replay(self, stop: int) -> int:
+    def _replay(self, stop: int, tail_from: int) -> int:
         """Replay the log, and return the end of its last intact record."""
         parts, end = self._parts, self._replay_from
-        for stretch in log_recovery.intact_stretches(parts, end, stop):
+        # In the tail, a read that fails only for now would have intact records cut as torn.
+        for stretch in log_recovery.intact_stretches(parts, end, stop, strict_from=tail_from):
             if stretch.log_offset > end:
                 unsynced = max(end, self._torn_from)
                 if log_recovery.was_never_written(parts, unsynced, stretch.log_offset):
@@ -150,8 +153,9 @@ class _Recovery:
         """Keep the offsets that damaged records still show: each may be its queue's last."""
         parts = self._parts
         while position < stop:
-            size = min(int.from_bytes(parts.read_log(position, 4)), stop - position)
-            record = unchecked_record(parts.read_log(position, min(size, scanner.MAX_RECORD_BYTES)))
+            size = int.from_bytes(parts.read_log(position, 4, past_bad_sectors=True))
+            size = min(size, stop - position, scanner.MAX_RECORD_BYTES)
+            record = unchecked_record(parts.read_log(position, size, past_bad_sectors=True))
             if record is None or record.log_offset != position:
                 return
             queue = parts.queues.get(record.topic, record.queue_id)

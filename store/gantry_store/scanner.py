@@ -70,16 +70,17 @@ def scan(
     checksummed_from: int = NEVER,
     chunk_bytes: int = CHUNK_BYTES,
     past_bad_sectors: bool = False,
+    strict_from: int = NEVER,
 ) -> Generator[Stretch, None, None]:
     """Yield stretches that cover a segment from log offset `start` up to `stop`.
 
     Both must lie on record boundaries or outside the segment. What the disk cannot read is an
-    error, or damage under `past_bad_sectors`.
+    error, or damage under `past_bad_sectors` if it lies before the log offset `strict_from`.
     """
     descriptor = os.open(segment.path, os.O_RDONLY)
     try:
         last = min(stop - segment.base, segment.size)
-        lenient_before = last if past_bad_sectors else 0
+        lenient_before = strict_from - segment.base if past_bad_sectors else 0
         reader = _Reader(descriptor, segment, last, checksummed_from, lenient_before)
         position = max(start - segment.base, 0)
         while position < reader.stop:

@@ -116,7 +116,8 @@ class _Verification:
         total = max(checkpoint.log_offset - start, 1) if checkpoint else total
         torn_from = log_recovery.torn_from(parts, checkpoint)
         parts.appender.index_from = scanner.NEVER
-        for stretch in log_recovery.intact_stretches(parts, start, scanner.NEVER):
+        tail = log_recovery.tail_from(parts, checkpoint)
+        for stretch in log_recovery.intact_stretches(parts, start, scanner.NEVER, strict_from=tail):
             if stretch.log_offset > end:
                 if log_recovery.was_never_written(parts, max(end, torn_from), stretch.log_offset):
                     break

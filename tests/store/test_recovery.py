@@ -1,14 +1,16 @@
+import asyncio
 import shutil
 from dataclasses import replace
 
 import pytest
 
-from gantry_store import cutting
+from gantry_store import cutting, repairing, verifying
 from gantry_store.directory import read_format
 from gantry_store.disk import Disk
 from gantry_store.errors import CannotOpen
 from gantry_store.state import State, Table
 from gantry_store.store import Message
+from tests.store.bad_sectors import spoil_page
 from tests.store.messages import body_of, fill, find, numbers_in, overwrite
 
 
@@ -242,3 +244,32 @@ async def test_a_snapshot_with_a_changed_digit_is_not_believed(config, open_stor
     path.write_text(path.read_text().replace('"offset": 1000', '"offset": 9000'))
     _, table = await with_table(await open_store())
     assert (table.rows, "fails its checksum" in caplog.text) == ({"offset": 1000}, True)
+
+
+async def test_a_bad_sector_stops_neither_a_start_nor_a_repair(config, open_store, monkeypatch):
+    store, appended = await crashed_after_checkpoint(open_store)
+    spoil_page(monkeypatch, min(config.log_path.iterdir()), 4096)
+    lost = [each for each in appended if each.end > 4096 and each.log_offset < 8192]
+    damage = [(lost[0].log_offset, lost[-1].end - lost[0].log_offset)]
+    kept = [n for n in range(300) if appended[n] not in lost]
+    # The first start meets it in a rebuild, and the second as remembered damage.
+    shutil.rmtree(config.queue_path)
+    for _ in range(2):
+        store = await open_store()
+        assert (store.recovered.damage, await numbers_in(store)) == (damage, kept)
+        await store.close()
+    findings = verifying.verify(config, [], lambda *_: None)
+    assert findings.damage == damage
+    await asyncio.to_thread(repairing.repair, config, findings)
+    store = await open_store()
+    assert (store.recovered.damage, await numbers_in(store)) == ([], kept)
+
+
+async def test_a_bad_sector_in_the_tail_is_not_cut_as_torn(config, open_store, monkeypatch):
+    store, appended = await crashed_after_checkpoint(open_store)
+    segments, last = store.parts.segments, appended[-1].log_offset
+    with monkeypatch.context() as patch:
+        spoil_page(patch, segments.path(segments.base_of(last)), last % segments.size & -4096)
+        with pytest.raises(CannotOpen, match="Input/output"):
+            await open_store()
+    await assert_holds(await open_store(), range(300))

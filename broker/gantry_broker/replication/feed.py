@@ -96,6 +96,7 @@ class Feed:
             stop,
             checksummed_from=self._store.parts.directory.checksummed_from,
             chunk_bytes=4 * PIECE_BYTES,
+            past_bad_sectors=True,
         )
         with contextlib.closing(stretches):
             return next(stretches)
