@@ -78,6 +78,7 @@ class Directory:
         self._abort = config.root / "abort"
         self._format = config.own_path / "format.json"
         self._failed = config.own_path / "failed"
+        self._unqueued = config.own_path / "unqueued"
         self._saved_format: dict[str, Any] = {}
         self._locks: list[int] = []
 
@@ -175,6 +176,14 @@ class Directory:
         with contextlib.suppress(OSError):
             self._disk.close(self._disk.open(self._failed))
 
+    @property
+    def has_unqueued(self) -> bool:
+        return self._unqueued.exists()
+
+    def mark_unqueued(self) -> None:
+        """Have the next start rebuild the queues, as they lack a record of the log."""
+        self._disk.replace_file(self._unqueued, b"")
+
     def sync_folders(self) -> None:
         """Make durable the files that a killed process made or renamed."""
         config = self._config
@@ -197,6 +206,8 @@ class Directory:
             self._disk.replace_file(self._abort, self._our_mark())
         if self.has_failed:
             self._disk.remove(self._failed)
+        if self.has_unqueued:
+            self._disk.remove(self._unqueued)
 
     def mark_crashed(self) -> None:
         """Make the next start recover as after a kill, as it must once the files were changed."""

@@ -158,6 +158,7 @@ class Mender:
     async def _replace(self, position: int, data: bytes, records: list[Record]) -> bool:
         parts = self._parts
         by_queue: dict[Queue, list[Record]] = defaultdict(list)
+        unqueued = []
         async with self._spill_lock:
             if position < parts.segments.start:
                 return False
@@ -165,9 +166,15 @@ class Mender:
                 queue = parts.queues.get(record.topic, record.queue_id)
                 if queue is not None and record.queue_offset >= queue.first:
                     by_queue[queue].append(record)
+                else:
+                    unqueued.append(record.log_offset)
             for queue, of_queue in by_queue.items():
                 if not await self._enter(queue, of_queue):
                     return False
+            if unqueued:
+                # Only a replay tells a queue's first records from those of a deleted topic.
+                await self.worker.run(parts.directory.mark_unqueued)
+                parts.damage.note_unindexed(unqueued)
             await self.worker.run(self._write, position, data)
         self.mended_records += len(records)
         return True

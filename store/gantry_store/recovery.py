@@ -14,6 +14,7 @@
 | A bad sector before the checkpoint      | Damage               | Report it and go on            |
 | A bad sector past it                    | Damage               | Refuse: it may hide the end    |
 | A log shorter than the checkpoint       | Damage               | Report it; reuse no offset     |
+| `gantry/unqueued`                       | Mended, but no entry | Rebuild every queue            |
 | `gantry/failed`                         | A sync failed        | Write the tail again, and sync |
 """
 
@@ -219,6 +220,8 @@ class _Recovery:
 
     def _adopt_queues(self, checkpoint: Checkpoint) -> None:
         parts, queues = self._parts, self._parts.queues
+        if rebuilds_all := parts.directory.has_unqueued:
+            self._replay_from = self._start
         for mark in checkpoint.queues:
             if mark.topic == DELETIONS_TOPIC:
                 continue
@@ -234,7 +237,11 @@ class _Recovery:
             else:
                 if checkpoint.log_start != self._start:
                     first = min(files.first_at(self._start, first, mark.end), mark.end - 1)
-                queue.has_files = files.hold(mark, first) and self._starts_at(files, mark, first)
+                queue.has_files = (
+                    not rebuilds_all
+                    and files.hold(mark, first)
+                    and self._starts_at(files, mark, first)
+                )
                 if not queue.has_files:
                     self._rebuilding.append(mark)
                     continue

@@ -169,6 +169,23 @@ async def test_what_recovery_found_is_mended_with_entries_and_keys(config, open_
         store = await open_store()
 
 
+async def test_mended_records_that_begin_a_queue_are_served_from_the_next_start(config, open_store):
+    store = await open_store()
+    lone = await fill(store, [1000], topic="lone")
+    appended = await fill(store, ALL)
+    replica = add_replica(store)
+    await store.close(cleanly=False)
+    overwrite(store, lone[0].log_offset, bytes(appended[0].end))
+    store = await open_store()
+    store.mender.read_replica = replica
+    await store.mender.mend_all()
+    await store.close()
+    store = await open_store()
+    assert (await numbers_in(store), await numbers_in(store, "lone")) == (ALL, [1000])
+    assert await find(store, 0) == [body_of(0)]
+    assert not (config.own_path / "unqueued").exists()
+
+
 async def test_an_offset_that_was_given_out_again_is_not_taken_back(open_store):
     store = await open_store()
     appended = await fill(store, range(10))

@@ -173,6 +173,7 @@ class ClassicFollower:
         found = data.find(b"\xda\xa3\x20", 5, left)
         size = found - 4 if found >= 0 else left if len(data) >= left else len(data) - 8
         log.error("The master's log is damaged: passing over %d bytes at offset %d.", size, end)
+        self._store.parts.damage.add(end, size)
         return size, False
 
     async def _copy_state(self, report: Callable[[], None]) -> None:

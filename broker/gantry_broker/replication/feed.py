@@ -71,6 +71,7 @@ class Feed:
         return size > 0
 
     async def _catch_up(self) -> None:
+        mender, mended_at = self._store.mender, -1
         try:
             while self.sent < self._log.written and self.connection.is_open:
                 await self.connection.drain()
@@ -80,7 +81,15 @@ class Feed:
                 stretch = await self._store.reader.pool.run(
                     self._read, self.sent, self._log.written
                 )
-                self._send(_PIECES[stretch.kind], stretch.size, stretch.data, self._log.confirmed)
+                kind = _PIECES[stretch.kind]
+                if kind is Piece.HOLE:
+                    mender.note_damage(self.sent, stretch.size)
+                    # Another slave may hold it. Once only, as a bad sector can stay bad.
+                    if mended_at != self.sent:
+                        mended_at = self.sent
+                        await mender.mend([(self.sent, stretch.size)])
+                        continue
+                self._send(kind, stretch.size, stretch.data, self._log.confirmed)
         except OSError as error:
             log.warning("Slave %d must connect anew: %s", self.broker_id, error)
             self.connection.abort()

@@ -183,6 +183,8 @@ class Follower:
                 raise MalformedData(f"The master sent damaged records at offset {log_offset}.")
             store.append_copy(data, records=True)
             return
+        if kind == Piece.HOLE:
+            store.mender.note_damage(store.end, size - done)
         for part in copying.filler(size - done, blank=kind == Piece.BLANK and not done):
             store.append_copy(part, records=False)
 

@@ -15,6 +15,7 @@ from gantry_protocol.codes import ResponseCode
 from gantry_protocol.errors import MalformedData, quoted
 from gantry_protocol.frames import Command
 from gantry_replication.in_sync import InSyncSet
+from gantry_store._scan import intact_prefix
 from gantry_store.store import Store
 from gantry_store.waiting import Chore
 from gantry_transport import Connection, Service, reply
@@ -199,13 +200,18 @@ class Master:
     # For others
 
     async def read_replica(self, log_offset: int, size: int) -> bytes | None:
+        checksummed_from, doubtful = self._store.parts.directory.checksummed_from, None
         for feed in list(self._feeds.values()):
             if feed.acknowledged >= log_offset + size:
                 data = await link.fetch(feed.connection, log_offset, size)
                 # Zeros are the hole that a slave was sent in place of the damage.
-                if data is not None and data != bytes(size):
+                if data is None or data == bytes(size):
+                    continue
+                if intact_prefix(data, log_offset, checksummed_from)[0]:
                     return data
-        return None
+                # Part of a record, a blank end, or damage that the next slave may be free of.
+                doubtful = doubtful or data
+        return doubtful
 
     def runtime_info(self) -> Mapping[str, object]:
         written = self._store.log.written

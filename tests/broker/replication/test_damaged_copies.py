@@ -2,17 +2,61 @@
 
 import asyncio
 
+import pytest
+
 from gantry_broker import Broker, BrokerSettings
-from testbed import free_port
+from testbed import free_port, wait_until
 from tests.broker.replication.pair import (
     SLAVE,
     SMALL_FILES,
+    add_slave,
     await_bodies,
+    await_in_sync,
+    bodies_on,
+    figures,
     numbered,
     send_all,
 )
+from tests.broker.storage.support import flip_a_bit_in
 from tests.broker.wire import Wire
 from tests.store.bad_sectors import spoil_page
+
+pytestmark = pytest.mark.gantry_only
+
+
+@pytest.fixture
+def pair(new_cluster):
+    """A cluster, its master, a slave in sync, and the bodies that both hold."""
+    cluster = new_cluster(brokerRole="SYNC_MASTER", **SMALL_FILES)
+    slave = add_slave(cluster)
+    await_in_sync(cluster.broker)
+    return cluster, cluster.broker, slave, send_all(cluster.broker, numbered("a", 600))
+
+
+def test_a_master_mends_from_one_slave_rather_than_send_another_a_hole(pair):
+    cluster, master, _, sent = pair
+    flip_a_bit_in(master.store, sent[100])
+    new = add_slave(cluster, 2)
+    await_in_sync(master, 3)
+    # Before any pull, which would mend as well.
+    assert (figures(master)["mendedRecords"], figures(new)["damagedBytes"]) == ("1", "0")
+    await_bodies(new, sent)
+
+
+def test_a_hole_is_damage_on_both_sides_until_it_is_mended(pair):
+    cluster, master, holder, sent = pair
+    with Wire(master.address) as wire:
+        size = str(wire.read_all("orders")[100].size)
+    holder.stop()
+    flip_a_bit_in(master.store, sent[100])
+    new = add_slave(cluster, 2)
+    await_bodies(new, sent[:100] + sent[101:])
+    assert [figures(each)["damagedBytes"] for each in (master, new)] == [size, size]
+    holder.start()
+    wait_until(lambda: figures(master)["damagedBytes"] == "0", "the master to mend itself")
+    new.restart()  # Sooner than its next attempt.
+    wait_until(lambda: figures(new)["damagedBytes"] == "0", "the slave to mend itself")
+    assert bodies_on(new) == sent
 
 
 async def test_a_new_slave_copies_past_a_bad_sector_of_its_master(tmp_path, monkeypatch):
