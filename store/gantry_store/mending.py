@@ -122,35 +122,36 @@ class Mender:
 
     async def mend(self, stretches: Iterable[tuple[int, int]]) -> bool:
         """Copy stretches of the log from a replica, as far as it can. True if any was."""
-        has_mended = False
-        for start, size in stretches:
-            position, stop = start, min(start + size, self._log.written)
-            while position < stop:
-                async with self._mend_lock:
-                    try:
-                        step = await self._mend_piece(position, stop)
-                    except OSError as error:
-                        log.error("Cannot mend the log at offset %d: %s.", position, error)
-                        step = 0
-                if not step:
-                    break
-                self._parts.damage.remove(position, position + step)
-                position += step
-            if position > start:
-                has_mended = True
-                log.warning("Mended %d bytes at offset %d from a replica.", position - start, start)
-        return has_mended
+        return any([await self.mend_from(self.read_replica, *each) for each in stretches])
 
-    async def _mend_piece(self, position: int, stop: int) -> int:
+    async def mend_from(self, read: ReadReplica, start: int, size: int) -> int:
+        """Copy a stretch up to the first record that `read` lacks. Return how many bytes."""
+        position, stop = start, min(start + size, self._log.written)
+        while position < stop:
+            async with self._mend_lock:
+                try:
+                    step = await self._mend_piece(read, position, stop)
+                except OSError as error:
+                    log.error("Cannot mend the log at offset %d: %s.", position, error)
+                    step = 0
+            if not step:
+                break
+            self._parts.damage.remove(position, position + step)
+            position += step
+        if position > start:
+            log.warning("Mended %d bytes at offset %d from a replica.", position - start, start)
+        return position - start
+
+    async def _mend_piece(self, read: ReadReplica, position: int, stop: int) -> int:
         """Return how many bytes from `position` on were mended."""
         segments = self._parts.segments
         rest_of_segment = segments.size - position % segments.size
         limit = min(stop - position, rest_of_segment)
-        data = await self.read_replica(position, min(limit, PIECE_BYTES)) or b""
+        data = await read(position, min(limit, PIECE_BYTES)) or b""
         if data.startswith(mark := blank_mark(rest_of_segment)):
             return limit if await self._replace(position, mark, []) else 0
         if len(data) < (size := int.from_bytes(data[:4])) <= min(limit, MAX_RECORD_BYTES):
-            data = await self.read_replica(position, size) or b""
+            data = await read(position, size) or b""
         size, _ = intact_prefix(data, position, self._parts.directory.checksummed_from)
         data = data[:size]
         return size if size and await self._replace(position, data, decode_records(data)) else 0

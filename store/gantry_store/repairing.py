@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gantry_protocol.records import SysFlag, checksum
-from gantry_store import cutting, scanner
+from gantry_store import cutting, repair_marks, scanner
 from gantry_store.checkpoint import Checkpoint
 from gantry_store.config import StoreConfig
 from gantry_store.disk import Disk, backup_of
@@ -39,6 +39,8 @@ def repair(config: StoreConfig, findings: Findings, *, rebuild: bool = False) ->
     listed_topics = {topic for topic, _ in queues_on_disk(config)}
     damage = list(_within_segments(findings.damage, config.segment_bytes))
     with _changing(config) as parts:
+        # First, so that an interrupted repair is known as one too.
+        repair_marks.mark_repaired(config, parts.disk, damage)
         for path in findings.garbled_files:
             _set_aside(parts, path, aside)
     try:

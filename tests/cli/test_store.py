@@ -92,7 +92,8 @@ def test_sizes_are_found_without_our_own_files_and_none_is_left_behind(gantry, b
         flip_a_bit_in(broker.store, body)
     assert len(gantry.json("store", "verify", broker.store, status=3)["damage"]) == 2
     gantry("store", "repair", broker.store, "--yes")
-    assert [path.name for path in (broker.store / "gantry").iterdir()] == ["cut"]
+    left = {path.name for path in (broker.store / "gantry").iterdir()}
+    assert left == {"cut", "fillers", "repaired"}
     broker.start()
     with Wire(broker.address) as wire:
         assert wire.bodies("orders", maxMsgNums=1000) == BODIES[:10] + BODIES[11:]

@@ -19,7 +19,7 @@ from gantry_protocol.codes import RequestCode, ResponseCode
 from gantry_protocol.errors import MalformedData, RequestError
 from gantry_protocol.frames import Command
 from gantry_service import properties
-from gantry_store import scanner
+from gantry_store import repair_marks, scanner
 from gantry_store._scan import intact_prefix
 from gantry_store.errors import NoRoom
 from gantry_store.state import State
@@ -132,11 +132,22 @@ class ClassicFollower:
                 f"the master's log runs from {start} to {end}, and this one from {store.start} to "
                 f"{store.end}. Start this slave with an empty store."
             )
+        await self._give_up_fillers(start)
         is_new = store.start == store.end
         await self._file.save(epochs=(), lacks=_NOTHING_YET if is_new else self._file.current.lacks)
         await copying.expect_bare_records_before(store, scanner.NEVER)
         # Asked for 0, Apache starts at its newest file. A log's first byte is 0, so ask for 1.
         return 1 if store.end == 0 < end else store.end
+
+    async def _give_up_fillers(self, master_start: int) -> None:
+        """Copy anew from a repair's first filler, as this link sends only the log's whole rest."""
+        store = self._store
+        fillers = await store.upkeep.worker.run(repair_marks.fillers, store.config)
+        if starts := [start for start, _ in fillers if master_start <= start < store.end]:
+            await self._file.save(lacks="the messages that a repair gave up")
+            log.warning("Cutting the log back to %d, where it was repaired.", min(starts))
+            self._reopen(functools.partial(copying.cut_back, store.config, min(starts)))
+            raise Reopening
 
     async def _copy_log(self, reader: asyncio.StreamReader, known: bytes) -> None:
         store, unplaced = self._store, bytearray(known)

@@ -4,7 +4,7 @@ import re
 import struct
 from collections.abc import Iterator
 
-from gantry_store import cutting, scanner
+from gantry_store import cutting, repair_marks, scanner
 from gantry_store.config import StoreConfig
 from gantry_store.directory import Directory
 from gantry_store.disk import Disk
@@ -60,6 +60,8 @@ def cut_back(config: StoreConfig, log_offset: int) -> None:
         directory.acquire()
         directory.mark_crashed()
         cutting.cut_log(config, disk, log_offset)
+        fillers = [each for each in repair_marks.fillers(config) if each[0] < log_offset]
+        repair_marks.save_fillers(config, disk, fillers)
         # The next start would take what lies past the cut for a sign of loss.
         disk.remove(config.own_path / "confirmed")
         for path in [*config.root.glob("config/*.json*"), *config.own_path.glob("*.json*")]:

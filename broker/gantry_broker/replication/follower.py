@@ -14,6 +14,7 @@ from gantry_broker.settings import BrokerSettings
 from gantry_protocol.errors import MalformedData
 from gantry_protocol.frames import Command
 from gantry_replication import epochs
+from gantry_store import repair_marks, scanner
 from gantry_store._scan import intact_prefix
 from gantry_store.errors import NoRoom, StoreUnavailable
 from gantry_store.state import State
@@ -105,6 +106,39 @@ class Follower:
         for expired in answer["expiredQueues"]:
             copying.adopt_expired_queue(store, *expired)
         self._must_flush = answer["syncFlush"] is True
+        await self._restore_originals(max(master.start, store.start))
+
+    async def _restore_originals(self, retained_from: int) -> None:
+        """Replace a repair's fillers, before the master can count this log as a copy of its own."""
+        store, worker = self._store, self._store.upkeep.worker
+        if not (fillers := await worker.run(repair_marks.fillers, store.config)):
+            return
+        left, has_restored = [], False
+        for start, size in fillers:
+            if not retained_from <= start < store.end:
+                continue
+            size = min(size, store.end - start)
+            done = await store.mender.mend_from(self.read_master, start, size)
+            has_restored |= done > 0
+            if done < size:
+                await self._check_master_lacks(start + done, size - done)
+                store.mender.note_damage(start + done, size - done)
+                left.append((start + done, size - done))
+        await worker.run(repair_marks.save_fillers, store.config, store.parts.disk, left)
+        if has_restored and store.parts.directory.has_unqueued:
+            self._reopen(lambda: None)  # A start rebuilds the queues.
+            raise Reopening
+
+    async def _check_master_lacks(self, log_offset: int, size: int) -> None:
+        """Raise unless the master has lost a record too: the mender is silent on why it stops."""
+        data = await self.read_master(log_offset, min(size, scanner.MAX_RECORD_BYTES))
+        if data is None:
+            raise ConnectionLost(f"The master did not send its log at offset {log_offset}.")
+        if intact_prefix(data, log_offset, self._store.parts.directory.checksummed_from)[0]:
+            raise CannotFollow(
+                f"the master's record at offset {log_offset} could not replace the filler of a "
+                "repair. Check the disk, or start this slave with an empty store."
+            )
 
     async def _ends_alike(self, connection: Connection) -> bool:
         store = self._store

@@ -13,6 +13,7 @@ from gantry_broker.replication.replica_file import ReplicaFile, new_id
 from gantry_broker.replication.slave import Slave
 from gantry_broker.tasks import keep_running
 from gantry_service.errors import StartupError
+from gantry_store import repair_marks
 from gantry_store.state import State
 from gantry_store.store import Store
 from gantry_transport import ListenError, Server
@@ -26,7 +27,8 @@ async def claim_role(store: Store, role: str, broker_id: int, stack: AsyncExitSt
     """Run before anything is appended: a master begins its epoch, and a slave refuses appends."""
     mark = ConfirmedMark(store)
     stack.callback(mark.close)
-    may_have_lost = mark.exceeds_log or bool(store.recovered.possible_losses)
+    was_repaired = repair_marks.was_repaired(store.config)
+    may_have_lost = mark.exceeds_log or was_repaired or bool(store.recovered.possible_losses)
     file = ReplicaFile(store, broker_id, may_have_lost=may_have_lost)
     stack.callback(file.close)
     if role == "SLAVE":
@@ -34,6 +36,7 @@ async def claim_role(store: Store, role: str, broker_id: int, stack: AsyncExitSt
         # A new incarnation is noted now, as the next start will no longer see the reason for it.
         with contextlib.suppress(OSError):
             await file.save()
+            repair_marks.forget_repair(store.config, store.parts.disk)
         return file
     replica = file.current
     if replica.lacks:
@@ -54,6 +57,7 @@ async def claim_role(store: Store, role: str, broker_id: int, stack: AsyncExitSt
     async def begin_epoch() -> bool:
         try:
             await file.save(**changes)
+            repair_marks.forget_repair(store.config, store.parts.disk)
         except OSError as error:
             store.refuse_appends(f"the broker cannot record its epoch ({error}). Free some space.")
             return False

@@ -5,6 +5,7 @@ import os
 import signal
 
 from gantry_protocol import fastjson
+from gantry_store import layout, repairing, verifying
 from testbed import wait_until
 from tests.broker.wire import Wire, send_request
 
@@ -56,6 +57,11 @@ def await_bodies(server, expected, topic="orders"):
 
 def await_log(server, text):
     wait_until(lambda: text in server.log_text(since_start=True), f"{text!r} in the log")
+
+
+def repair(server):
+    config = layout.discover(server.store)
+    repairing.repair(config, verifying.verify(config, [], lambda *_: None))
 
 
 def take_role(server, role, broker_id, **settings):

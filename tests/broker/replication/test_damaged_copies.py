@@ -1,6 +1,7 @@
 """What a slave gets when its master's log, or its own, is damaged."""
 
 import asyncio
+import json
 
 import pytest
 
@@ -15,7 +16,9 @@ from tests.broker.replication.pair import (
     bodies_on,
     figures,
     numbered,
+    repair,
     send_all,
+    take_role,
 )
 from tests.broker.storage.support import flip_a_bit_in
 from tests.broker.wire import Wire
@@ -57,6 +60,55 @@ def test_a_hole_is_damage_on_both_sides_until_it_is_mended(pair):
     new.restart()  # Sooner than its next attempt.
     wait_until(lambda: figures(new)["damagedBytes"] == "0", "the slave to mend itself")
     assert bodies_on(new) == sent
+
+
+def incarnation(server):
+    return json.loads((server.store / "gantry/replica.json").read_text())["incarnation"]
+
+
+@pytest.mark.parametrize("damaged", [[100, 101, 500], [0, 599]])
+def test_a_repaired_slave_counts_only_with_the_originals_back(pair, damaged):
+    _, master, slave, sent = pair
+    slave.stop()
+    await_in_sync(master, 1)
+    before = incarnation(slave)
+    for number in damaged:
+        flip_a_bit_in(slave.store, sent[number])
+    repair(slave)
+    slave.start()
+    await_in_sync(master)
+    master.kill()
+    assert bodies_on(slave) == sent
+    slave.stop()
+    assert (after := incarnation(slave)) != before
+    take_role(slave, "SYNC_MASTER", 0)
+    assert (bodies_on(slave), incarnation(slave)) == (sent, after)
+    assert not (slave.store / "gantry/fillers").exists()
+
+
+def test_a_repaired_slave_keeps_its_log_where_the_master_has_lost_it_too(pair):
+    _, master, slave, sent = pair
+    slave.stop()
+    await_in_sync(master, 1)
+    for server in (master, slave):
+        flip_a_bit_in(server.store, sent[100])
+    flip_a_bit_in(master.store, sent[200])
+    repair(slave)
+    slave.start()
+    await_in_sync(master)
+    assert (bodies_on(slave), figures(slave)["damagedRecords"]) == (sent[:100] + sent[101:], "1")
+
+
+def test_a_repaired_master_is_a_new_incarnation(pair):
+    _, master, _, sent = pair
+    master.stop()
+    before = incarnation(master)
+    flip_a_bit_in(master.store, sent[100])
+    repair(master)
+    master.start()
+    assert (after := incarnation(master)) != before
+    master.restart()
+    assert incarnation(master) == after
 
 
 async def test_a_new_slave_copies_past_a_bad_sector_of_its_master(tmp_path, monkeypatch):
