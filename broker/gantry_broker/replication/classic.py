@@ -9,10 +9,12 @@ import functools
 import logging
 import struct
 from collections.abc import Callable
+from typing import NoReturn
 
 from gantry_broker.replication import copying
 from gantry_broker.replication.copying import BLANK_MAGIC, CannotFollow, Reopening
 from gantry_broker.replication.replica_file import ReplicaFile
+from gantry_broker.settings import BrokerSettings
 from gantry_protocol import fastjson
 from gantry_protocol.addresses import split_address
 from gantry_protocol.codes import RequestCode, ResponseCode
@@ -22,6 +24,7 @@ from gantry_service import properties
 from gantry_store import repair_marks, scanner
 from gantry_store._scan import intact_prefix
 from gantry_store.errors import NoRoom
+from gantry_store.rebuilding import is_queued
 from gantry_store.state import State
 from gantry_store.store import Store
 from gantry_transport import ConnectionLost, ConnectionPool
@@ -43,11 +46,25 @@ _STATE_FILES = {
     RequestCode.GET_ALL_TOPIC_CONFIG: "config/topics.json",
 }
 _NOTHING_YET = "the master's log, offsets and timers"
+_OLD_SEGMENTS = "segments that the master retains"
+
+
+async def _receive(reader: asyncio.StreamReader, log_offset: int) -> bytes:
+    """Return the master's next piece, which must start at an offset. A heartbeat is empty."""
+    try:
+        async with asyncio.timeout(SILENCE_SECONDS):
+            offset, size = _PIECE_HEAD.unpack(await reader.readexactly(_PIECE_HEAD.size))
+            if offset != log_offset or not 0 <= size <= MAX_PIECE_BYTES:
+                raise MalformedData(f"The master sent {size} bytes at offset {offset}.")
+            return await reader.readexactly(size)
+    except (asyncio.IncompleteReadError, TimeoutError):
+        raise ConnectionLost("The master closed the link, or fell silent.") from None
 
 
 class ClassicFollower:
     def __init__(
         self,
+        settings: BrokerSettings,
         store: Store,
         state: State,
         file: ReplicaFile,
@@ -56,6 +73,7 @@ class ClassicFollower:
         reopen: Callable[[Callable[[], None]], None],
     ) -> None:
         self.master_confirmed = 0
+        self._settings = settings
         self._store = store
         self._state = state
         self._file = file
@@ -67,7 +85,7 @@ class ClassicFollower:
     async def follow(self, address: str, on_following: Callable[[], None]) -> None:
         """Copy the master's log and state until the link ends, and raise what ended it."""
         store = self._store
-        first_report = await self._prepare()
+        first_report = await self._prepare(address)
         async with asyncio.timeout(CALL_SECONDS):
             reader, writer = await asyncio.open_connection(*split_address(address))
 
@@ -109,7 +127,7 @@ class ClassicFollower:
         except (KeyError, TypeError, ValueError):
             raise MalformedData("The master does not say where its log starts and ends.") from None
 
-    async def _prepare(self) -> int:
+    async def _prepare(self, address: str) -> int:
         """Check that this store can follow, and return the offset to ask for."""
         store = self._store
         settings = properties.loads((await self._ask(RequestCode.GET_BROKER_CONFIG)).body)
@@ -117,8 +135,10 @@ class ClassicFollower:
             raise CannotFollow(
                 "the master is in controller or DLedger mode, which has another link."
             )
-        copying.check_segment_size(store, int(settings.get("mappedFileSizeCommitLog", 0)))
         start, end = await self._master_range()
+        if self._file.current.diverged:
+            self._leave_diverged(start)
+        copying.check_segment_size(store, int(settings.get("mappedFileSizeCommitLog", 0)))
         if store.start == store.end != start:
             self._reopen(functools.partial(copying.start_anew, store.config, start, keep_log=False))
             raise Reopening
@@ -126,8 +146,14 @@ class ClassicFollower:
             raise CannotFollow(
                 "this log was written by Gantry. Start this slave with an empty store."
             )
-        if not store.start <= start <= store.end <= end:
-            await self._file.save(lacks="segments that the master retains")
+        await self._check_master_reaches(store.end, start, end)
+        # Before the ranges are judged: those of another log say nothing of what this one lacks.
+        is_partial = not store.start <= start <= store.end
+        is_known_partial = is_partial and self._file.current.lacks == _OLD_SEGMENTS
+        if max(start, store.start) < store.end and not is_known_partial:
+            await self._compare_last_record(address, start)
+        if is_partial:
+            await self._file.save(lacks=_OLD_SEGMENTS)
             raise CannotFollow(
                 f"the master's log runs from {start} to {end}, and this one from {store.start} to "
                 f"{store.end}. Start this slave with an empty store."
@@ -138,6 +164,62 @@ class ClassicFollower:
         await copying.expect_bare_records_before(store, scanner.NEVER)
         # Asked for 0, Apache starts at its newest file. A log's first byte is 0, so ask for 1.
         return 1 if store.end == 0 < end else store.end
+
+    async def _check_master_reaches(self, copied: int, start: int, end: int) -> None:
+        if end < copied:
+            await self._diverge(f"the master's log went back from offset {copied} to {end}", start)
+
+    async def _compare_last_record(self, address: str, master_start: int) -> None:
+        """Notice a master that lost its log's end, and has since grown past this one's."""
+        store = self._store
+        await store.log.until_flushed(store.end)
+        lasts = [queue.last_log_offset for queue in store.queues]
+        retained = [each for each in lasts if each >= max(master_start, store.start)]
+        if (last := await store.reader.pool.run(self._newest_intact, retained)) is None:
+            raise CannotFollow(
+                f"this log ends in no intact record to compare with the master's. {copying.TO_KEEP}"
+                " Otherwise, start this slave with an empty store."
+            )
+        log_offset, own = last
+        theirs = bytearray(log_offset == 0)  # See `_prepare` on asking for 0.
+        async with asyncio.timeout(CALL_SECONDS):
+            reader, writer = await asyncio.open_connection(*split_address(address))
+        try:
+            writer.write((log_offset + len(theirs)).to_bytes(8))
+            while len(theirs) < len(own):
+                theirs += await _receive(reader, log_offset + len(theirs))
+        finally:
+            writer.close()
+        if not theirs.startswith(own):
+            reason = f"the master's log differs from this one at offset {log_offset}"
+            await self._diverge(reason, master_start)
+
+    def _newest_intact(self, log_offsets: list[int]) -> tuple[int, bytes] | None:
+        """Return a record's offset and bytes, with the mark of a blank end after it. It blocks."""
+        parts, segment_bytes = self._store.parts, self._store.config.segment_bytes
+        for log_offset in sorted(log_offsets, reverse=True):
+            record = parts.intact_record(log_offset)
+            if record is not None and is_queued(record):  # A repair's filler is not.
+                mark = scanner.blank_mark(-(log_offset + record.size) % segment_bytes)
+                own = parts.read_log(log_offset, record.size + len(mark))
+                return log_offset, own if own[record.size :] == mark else own[: record.size]
+        return None
+
+    async def _diverge(self, reason: str, master_start: int) -> NoReturn:
+        await self._file.save(diverged=reason)
+        self._leave_diverged(master_start)
+
+    def _leave_diverged(self, master_start: int) -> NoReturn:
+        config, replica = self._store.config, self._file.current
+        if self._settings.discard_diverged_log:
+            log.warning("Copying the master's log anew, as %s.", replica.diverged)
+            self._reopen(functools.partial(copying.start_anew, config, master_start, keep_log=True))
+            raise Reopening
+        to_keep = f"It cannot take over, as it lacks {replica.lacks}."
+        raise CannotFollow(
+            f"{replica.diverged}, so this store may hold the only copy of acknowledged messages. "
+            f"{to_keep if replica.lacks else copying.TO_KEEP} {copying.TO_GIVE_UP}"
+        )
 
     async def _give_up_fillers(self, master_start: int) -> None:
         """Copy anew from a repair's first filler, as this link sends only the log's whole rest."""
@@ -152,14 +234,7 @@ class ClassicFollower:
     async def _copy_log(self, reader: asyncio.StreamReader, known: bytes) -> None:
         store, unplaced = self._store, bytearray(known)
         while True:
-            try:
-                async with asyncio.timeout(SILENCE_SECONDS):
-                    offset, size = _PIECE_HEAD.unpack(await reader.readexactly(_PIECE_HEAD.size))
-                    if offset != store.end + len(unplaced) or not 0 <= size <= MAX_PIECE_BYTES:
-                        raise MalformedData(f"The master sent {size} bytes at offset {offset}.")
-                    unplaced += await reader.readexactly(size)
-            except (asyncio.IncompleteReadError, TimeoutError):
-                raise ConnectionLost("The master closed the link, or fell silent.") from None
+            unplaced += await _receive(reader, store.end + len(unplaced))
             while (piece := self._next_piece(unplaced))[0]:
                 try:
                     store.append_copy(bytes(unplaced[: piece[0]]), records=piece[1])
@@ -192,7 +267,10 @@ class ClassicFollower:
         while True:
             report()
             files = {name: await self._state_file(code) for code, name in _STATE_FILES.items()}
-            _, self.master_confirmed = await self._master_range()
+            copied = store.end
+            start, self.master_confirmed = await self._master_range()
+            # Requests can reach a master that came back before the old link is seen to be dead.
+            await self._check_master_reaches(copied, start, self.master_confirmed)
             try:
                 async with asyncio.timeout(CALL_SECONDS):
                     await store.log.until_flushed(self.master_confirmed)

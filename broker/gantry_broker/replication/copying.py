@@ -14,6 +14,8 @@ from gantry_store.store import Store
 
 FILLER_BYTES = 1024 * 1024
 BLANK_MAGIC = 0xCBD43194
+TO_KEEP = "To keep this log, stop the master and start this broker as master in its place."
+TO_GIVE_UP = "To give it up, start this broker once with discardDivergedLog=true."
 _STAMP = re.compile(rb'"%s": *(\d{1,19})' % STAMP.encode())
 
 

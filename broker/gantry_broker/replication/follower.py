@@ -101,7 +101,7 @@ class Follower:
             plan = epochs.CopyAnew(master.start) if discard else epochs.Refuse(epochs.FOREIGN_LOG)
         self._carry_out(plan)
         # Before any of their records, so that the log never holds what its epochs do not explain.
-        await self._file.save(epochs=master.epochs, lacks="")
+        await self._file.save(epochs=master.epochs, lacks="", diverged="")
         await copying.expect_bare_records_before(store, answer["checksummedFrom"])
         for expired in answer["expiredQueues"]:
             copying.adopt_expired_queue(store, *expired)
@@ -150,10 +150,7 @@ class Follower:
     def _carry_out(self, plan: epochs.Plan) -> None:
         store = self._store
         if isinstance(plan, epochs.Refuse):
-            raise CannotFollow(
-                f"{plan.reason}. To keep this log, stop the master and start this broker as master "
-                "in its place. To give it up, start this broker once with discardDivergedLog=true."
-            )
+            raise CannotFollow(f"{plan.reason}. {copying.TO_KEEP} {copying.TO_GIVE_UP}")
         if isinstance(plan, epochs.CutBack):
             cut_path = store.config.own_path / "cut"
             log.warning(

@@ -27,6 +27,8 @@ class Replica:
     in_sync: tuple[str, ...] = ()
     # While following Apache's broker: what this store still lacks to take over from it.
     lacks: str = ""
+    # How Apache's broker was found to have lost part of this log. It is not followed again.
+    diverged: str = ""
 
 
 def new_id() -> str:

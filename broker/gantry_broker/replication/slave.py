@@ -93,7 +93,7 @@ class Slave:
         follower: Follower | ClassicFollower
         parts = self._store, self._state, self._file
         if (await pool.call(address, probe, link.CALL_SECONDS)).language == "JAVA":
-            follower = ClassicFollower(*parts, pool, address, self._reopen)
+            follower = ClassicFollower(self._settings, *parts, pool, address, self._reopen)
         else:
             follower = Follower(self._settings, *parts, self._reopen)
 

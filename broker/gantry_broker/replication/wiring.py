@@ -40,9 +40,13 @@ async def claim_role(store: Store, role: str, broker_id: int, stack: AsyncExitSt
         return file
     replica = file.current
     if replica.lacks:
+        remedy = (
+            "That master has lost messages too, so keep this store; `gantry store dump` reads it."
+            if replica.diverged
+            else "Run it as that master's slave until its log says that it can take over."
+        )
         raise StartupError(
-            f"This store cannot take over from Apache's master: it lacks {replica.lacks}. Run it "
-            "as that master's slave until its log says that it can take over."
+            f"This store cannot take over from Apache's master: it lacks {replica.lacks}. {remedy}"
         )
     is_synchronous = role == "SYNC_MASTER"
     history = file.history.with_new_epoch(
@@ -52,7 +56,8 @@ async def claim_role(store: Store, role: str, broker_id: int, stack: AsyncExitSt
     goes_on = (
         is_synchronous and bool(replica.epochs) and replica.epochs[-1].leader == replica.incarnation
     )
-    changes = {"epochs": history.epochs, "in_sync": replica.in_sync if goes_on else ()}
+    in_sync = replica.in_sync if goes_on else ()
+    changes = {"epochs": history.epochs, "in_sync": in_sync, "diverged": ""}
 
     async def begin_epoch() -> bool:
         try:

@@ -1,5 +1,7 @@
 """A Gantry slave follows a real Apache master, and takes over from it."""
 
+import shutil
+
 import pytest
 
 from gantry_protocol.records import decode_records
@@ -10,10 +12,13 @@ from tests.broker.replication.pair import (
     await_bodies,
     await_log,
     bodies_on,
+    figures,
     numbered,
+    repair,
     send_all,
     take_role,
 )
+from tests.broker.storage.support import flip_a_bit_in
 from tests.broker.wire import Wire, heartbeat_request
 
 SETTINGS = {
@@ -79,3 +84,50 @@ def test_a_slave_copies_all_of_an_apache_master_and_takes_over(tmp_path, version
         partial.stop()
         with pytest.raises(StartFailed, match="lacks segments"):
             take_role(partial, "ASYNC_MASTER", 0)
+
+
+def test_slaves_keep_their_logs_from_an_apache_master_that_came_back_empty(tmp_path):
+    with Cluster("apache", tmp_path, SETTINGS) as cluster:
+        master = cluster.broker
+        cluster.create_topic("orders", 1)
+        sent = send_all(master, numbered("first", 1))
+        watching, away = slaves = [add_slave(cluster, 1), add_slave(cluster, 2)]
+        await_log(away, "can take over")
+        away.restart()  # Its last record is at offset 0, which cannot be asked for.
+        sent += send_all(master, numbered("kept", 700))
+        for slave in slaves:
+            await_bodies(slave, sent)
+        await_log(watching, "can take over")
+
+        # With the same log on both sides, even a repaired slave follows on.
+        away.stop()
+        flip_a_bit_in(away.store, sent[100])
+        repair(away)
+        away.start()
+        await_log(away, "can take over")
+        await_bodies(away, sent)
+
+        away.stop()
+        master.kill()
+        shutil.rmtree(master.store)
+        master.start()
+        await_log(watching, "went back from offset")
+        watching.stop()
+        cluster.create_topic("orders", 1)
+        other = send_all(master, numbered("other", 1500))
+        for slave, reason in zip(slaves, ("went back", "differs"), strict=True):
+            slave.start()
+            await_log(slave, "start this broker as master")
+            status = figures(slave)
+            assert reason in status["replicationProblem"]
+            assert (status.get("takeoverLacks"), bodies_on(slave)) == (None, sent)
+            slave.stop()
+
+        take_role(watching, "SLAVE", 1, discardDivergedLog=True)
+        await_bodies(watching, other)
+        assert any(sent[-1] in path.read_bytes() for path in watching.store.glob("gantry/cut/*"))
+        watching.stop()
+        master.kill()
+        take_role(away, "ASYNC_MASTER", 0)
+        sent += send_all(away, [b"promoted"])
+        assert bodies_on(away) == sent
