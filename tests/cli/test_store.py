@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from testbed import Cluster
+from testbed import Cluster, wait_until
 from tests.broker.replication.pair import numbered, send_all
 from tests.broker.storage.support import SEGMENT_BYTES, SMALL, flip_a_bit_in, info
 from tests.broker.wire import Wire
@@ -123,6 +123,8 @@ def test_apaches_broker_reads_on_past_repaired_damage(gantry, broker, tmp_path):
     sizes = {key: value for key, value in SMALL.items() if key.startswith("ma")}
     with Cluster("apache", tmp_path / "apache", sizes | {"storePathRootDir": broker.store}) as its:
         with Wire(its.broker_address) as wire:
+            # It fails this request until it has taken its first sample of rates.
+            wait_until(lambda: wire.call(28).code == 0, "Apache's runtime information")
             assert int(info(wire)["commitLogMaxOffset"]) >= end
             assert wire.bodies("binary") == [b"\xff\x1b[2J"]
             send_all(its.broker, numbered("apache", 3), topic="binary")
