@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from testbed import Cluster
+from testbed import Cluster, wait_until
 from tests.broker.replication.pair import numbered, send_all
 from tests.broker.storage.support import SEGMENT_BYTES, SMALL, flip_a_bit_in, info
 from tests.broker.wire import Wire
@@ -92,7 +92,8 @@ def test_sizes_are_found_without_our_own_files_and_none_is_left_behind(gantry, b
         flip_a_bit_in(broker.store, body)
     assert len(gantry.json("store", "verify", broker.store, status=3)["damage"]) == 2
     gantry("store", "repair", broker.store, "--yes")
-    assert [path.name for path in (broker.store / "gantry").iterdir()] == ["cut"]
+    left = {path.name for path in (broker.store / "gantry").iterdir()}
+    assert left == {"cut", "fillers", "repaired"}
     broker.start()
     with Wire(broker.address) as wire:
         assert wire.bodies("orders", maxMsgNums=1000) == BODIES[:10] + BODIES[11:]
@@ -122,6 +123,8 @@ def test_apaches_broker_reads_on_past_repaired_damage(gantry, broker, tmp_path):
     sizes = {key: value for key, value in SMALL.items() if key.startswith("ma")}
     with Cluster("apache", tmp_path / "apache", sizes | {"storePathRootDir": broker.store}) as its:
         with Wire(its.broker_address) as wire:
+            # It fails this request until it has taken its first sample of rates.
+            wait_until(lambda: wire.call(28).code == 0, "Apache's runtime information")
             assert int(info(wire)["commitLogMaxOffset"]) >= end
             assert wire.bodies("binary") == [b"\xff\x1b[2J"]
             send_all(its.broker, numbered("apache", 3), topic="binary")

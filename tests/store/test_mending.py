@@ -11,8 +11,9 @@ import pytest
 from gantry_protocol.records import decode_records, java_hash
 from gantry_store import scanner
 from gantry_store.damage import Damage
-from gantry_store.disk import Disk
+from gantry_store.disk import Disk, read_at
 from gantry_store.store import Message
+from tests.store.bad_sectors import spoil_page
 from tests.store.messages import body_of, fill, find, numbers_in, overwrite, read_queue
 
 ALL = list(range(300))
@@ -168,6 +169,23 @@ async def test_what_recovery_found_is_mended_with_entries_and_keys(config, open_
         store = await open_store()
 
 
+async def test_mended_records_that_begin_a_queue_are_served_from_the_next_start(config, open_store):
+    store = await open_store()
+    lone = await fill(store, [1000], topic="lone")
+    appended = await fill(store, ALL)
+    replica = add_replica(store)
+    await store.close(cleanly=False)
+    overwrite(store, lone[0].log_offset, bytes(appended[0].end))
+    store = await open_store()
+    store.mender.read_replica = replica
+    await store.mender.mend_all()
+    await store.close()
+    store = await open_store()
+    assert (await numbers_in(store), await numbers_in(store, "lone")) == (ALL, [1000])
+    assert await find(store, 0) == [body_of(0)]
+    assert not (config.own_path / "unqueued").exists()
+
+
 async def test_an_offset_that_was_given_out_again_is_not_taken_back(open_store):
     store = await open_store()
     appended = await fill(store, range(10))
@@ -191,18 +209,18 @@ async def test_a_record_larger_than_one_piece_is_mended(config, open_store):
     assert [record.body for record in await read_queue(store, "orders", 0)] == [body]
 
 
+@pytest.mark.parametrize("short_reads", [True, False])
 async def test_an_unreadable_sector_is_damage_only_where_that_is_asked_for(
-    config, open_store, monkeypatch
+    config, open_store, monkeypatch, short_reads
 ):
     _, appended = await filled(open_store)
-    segment, pread = scanner.list_segments(config.log_path)[0], os.pread
-
-    def failing(descriptor, size, position):
-        if position < 8192 and position + size > 4096:
-            raise OSError(errno.EIO, "Input/output error")
-        return pread(descriptor, size, position)
-
-    monkeypatch.setattr(os, "pread", failing)
+    segment = scanner.list_segments(config.log_path)[0]
+    sound = segment.path.read_bytes()
+    spoil_page(monkeypatch, segment.path, 4096, short_reads=short_reads)
+    with pytest.raises(OSError, match="Input/output"):
+        read_at(segment.path, 100, 20_000)
+    around = read_at(segment.path, 100, 20_000, past_bad_sectors=True)
+    assert around == sound[100:4096] + bytes(4096) + sound[8192:]
     # Recovery must not take it for a torn tail.
     with pytest.raises(OSError, match="Input/output"):
         list(scanner.scan(segment))
@@ -210,6 +228,24 @@ async def test_an_unreadable_sector_is_damage_only_where_that_is_asked_for(
     read = [each.log_offset for stretch in stretches for each in decode_records(stretch.data)]
     in_segment = [each for each in appended if each.end <= segment.size]
     assert read == [each.log_offset for each in in_segment if each.end <= 4096 or each[0] >= 8192]
+
+
+async def test_a_short_read_costs_no_neighbour_of_the_unreadable_records(config, open_store):
+    store = await open_store()
+    appended = await fill(store, ALL, queues=1)
+    await store.close()
+    store = await open_store()
+    # Compiled code reads here, and the file's end stops it as a bad page would.
+    os.truncate(min(config.log_path.iterdir()), 4096)
+    kept = [n for n in ALL if appended[n].end <= 4096 or appended[n][0] >= config.segment_bytes]
+    assert await numbers_in(store, queues=1) == kept
+    assert min(store.reader.damaged) == min(each[0] for each in appended if each.end > 4096)
+
+
+async def test_unreadable_entries_are_rebuilt(config, open_store, monkeypatch):
+    store, _ = await filled(open_store)
+    spoil_page(monkeypatch, queue_files(config)[2], 0)
+    assert await numbers_in(store) == ALL
 
 
 def test_known_damage_agrees_with_a_set_of_offsets():

@@ -4,7 +4,7 @@ import re
 import struct
 from collections.abc import Iterator
 
-from gantry_store import cutting, scanner
+from gantry_store import cutting, repair_marks, scanner
 from gantry_store.config import StoreConfig
 from gantry_store.directory import Directory
 from gantry_store.disk import Disk
@@ -14,6 +14,8 @@ from gantry_store.store import Store
 
 FILLER_BYTES = 1024 * 1024
 BLANK_MAGIC = 0xCBD43194
+TO_KEEP = "To keep this log, stop the master and start this broker as master in its place."
+TO_GIVE_UP = "To give it up, start this broker once with discardDivergedLog=true."
 _STAMP = re.compile(rb'"%s": *(\d{1,19})' % STAMP.encode())
 
 
@@ -60,6 +62,8 @@ def cut_back(config: StoreConfig, log_offset: int) -> None:
         directory.acquire()
         directory.mark_crashed()
         cutting.cut_log(config, disk, log_offset)
+        fillers = [each for each in repair_marks.fillers(config) if each[0] < log_offset]
+        repair_marks.save_fillers(config, disk, fillers)
         # The next start would take what lies past the cut for a sign of loss.
         disk.remove(config.own_path / "confirmed")
         for path in [*config.root.glob("config/*.json*"), *config.own_path.glob("*.json*")]:
