@@ -196,5 +196,8 @@ class Reader:
             log.warning("Offsets %d to %d of %s expired unread.", offset, target - 1, queue)
             self.track.next_offset = target
         elif pulled.from_master:  # A slave may only be behind.
-            log.warning("The broker moved the offset of %s from %d to %d.", queue, offset, target)
+            level = logging.DEBUG if target == offset else logging.WARNING
+            log.log(
+                level, "The broker moved the offset of %s from %d to %d.", queue, offset, target
+            )
             self._around.inbox.reset(self.track, target)
