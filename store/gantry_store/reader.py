@@ -21,6 +21,7 @@ from gantry_store.commit_log import CommitLog
 from gantry_store.config import ENTRY_BYTES
 from gantry_store.disk import read_at
 from gantry_store.mending import Mender, overlaid
+from gantry_store.pacing import Pacer
 from gantry_store.parts import Parts
 from gantry_store.queue_files import ENTRY, NO_MESSAGE
 from gantry_store.scanner import MAX_RECORD_BYTES
@@ -45,7 +46,9 @@ class Reader:
         self.pool = Worker("read", READ_THREADS)
         self._parts = parts
         self._segments = parts.segments
+        self._old = parts.old_segments
         self._log = commit_log
+        self._pacer = Pacer(lambda: commit_log.written)
         self._blocks: OrderedDict[tuple[Queue, int], bytes] = OrderedDict()
         self._cached_bytes = 0
         self._mender = mender
@@ -85,7 +88,7 @@ class Reader:
 
     def _find_in_memory(self, selection: Selection) -> bool:
         if selection.first_log_offset < self._log.recent_from:
-            return self._parts.old_segments.read_cached(selection)
+            return self._pacer.admit() and self._old.read_cached(selection)
         return selection.point_into(self._segments.mappings, self._segments.size)
 
     async def select(
@@ -109,7 +112,9 @@ class Reader:
             if selection is not None:
                 return selection
             selection = Selection(queue, block, offset, stop, max_count, max_bytes, tag_codes)
-            await self._parts.old_segments.read(selection, self.pool)
+            await self._pacer.until_admitted(selection.size)
+            if not self._old.read_cached(selection):
+                await self._old.read(selection, self.pool)
             rejected = [
                 each
                 for each in selection.verify(self._parts.directory.checksummed_from)
