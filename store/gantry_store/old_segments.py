@@ -10,7 +10,7 @@ from gantry_store.segments import Segments
 from gantry_store.waiting import Worker
 
 MAX_OPEN_SEGMENTS = 16
-READ_AHEAD_BYTES = 2 * 1024 * 1024
+READ_AHEAD_BYTES = 512 * 1024
 # Where a queue's records lie further apart, reading all between them costs more than it saves.
 DENSE_BYTES_PER_RECORD = 32 * 1024
 
