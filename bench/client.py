@@ -2,7 +2,9 @@
 
 import json
 import os
+import statistics
 import sys
+import timeit
 from pathlib import Path
 
 from bench.brokers import Broker
@@ -20,6 +22,7 @@ ROWS = (
     Row("client-poll", "Python poll and ack, 1 KiB", "/s", 0.5, 1, rival=_KAFKA),
     Row("client-blocking", "Python blocking send, 1 KiB", "/s", 2, rival=_WHEEL),
     Row("client-memory", "Peak memory of a consumer 10 million behind", "MiB", at_most=150),
+    Row("client-help", "gantry --help", "s", at_most=0.3),
 )
 
 _MESSAGES = 1_500_000
@@ -30,6 +33,10 @@ _KAFKA_WARM_ROUNDS = (500_000,) * 4
 def measure(run: Run) -> None:
     peers = run.peers(_KAFKA, _WHEEL, GANTRY, on_request=[APACHE])
     wheel_host = GANTRY if GANTRY in peers else APACHE
+    if GANTRY in peers and run.wants("client-help"):
+        command = [sys.executable, "-m", "gantry_cli", "--help"]
+        times = timeit.repeat(lambda: run_program(command), number=1, repeat=9)
+        run.record("client-help", GANTRY, statistics.median(times))
     for peer in peers:
         if peer == _KAFKA and run.wants("client-send", "client-poll"):
             _measure_kafka(run)

@@ -15,6 +15,7 @@ ROWS = (
     Row("timer-fire", "Timers delivered, all due at one instant", "/s", 1),
     Row("transactions", "Transactions sent, committed and delivered", "/s", 1),
     Row("sql92", "Messages scanned by an SQL92 filter that passes a tenth", "/s", 1),
+    Row("sql92-distinct", "The same, reading a value that never repeats", "/s", 1),
 )
 
 _ONE_IN_TEN = 910
@@ -31,9 +32,9 @@ def measure(run: Run) -> None:
             if run.wants("transactions"):
                 outcome = _transact(run, broker, run.seconds(8))
                 run.record("transactions", kind, outcome.receive_rate, outcome)
-            if run.wants("sql92"):
-                scanned, outcome = _filter(run, broker, run.seconds(12))
-                run.record("sql92", kind, scanned / outcome.receiving_seconds, outcome)
+            for key in filter(run.wants, ("sql92", "sql92-distinct")):
+                scanned, outcome = _filter(run, broker, run.seconds(12), key != "sql92")
+                run.record(key, kind, scanned / outcome.receiving_seconds, outcome)
 
 
 def _warm_up(run: Run, broker: Broker) -> None:
@@ -44,8 +45,8 @@ def _warm_up(run: Run, broker: Broker) -> None:
             load.drain()
         if run.wants("transactions"):
             _transact(run, broker, seconds / 3)
-        if run.wants("sql92"):
-            _filter(run, broker, seconds / 3)
+        if run.wants("sql92", "sql92-distinct"):
+            _filter(run, broker, seconds / 3, reads_keys=True)
 
     warm_up(run, broker, step)
 
@@ -74,9 +75,9 @@ def _transact(run: Run, broker: Broker, seconds: float) -> Outcome:
     return load.run(sends, Pulls())
 
 
-def _filter(run: Run, broker: Broker, fill_seconds: float) -> tuple[int, Outcome]:
+def _filter(run: Run, broker: Broker, fill_seconds: float, reads_keys: bool) -> tuple[int, Outcome]:
     load = broker.load("sql92")
     sent = load.send(Sends(run.count(600_000), fill_seconds, filterable=True))
     load.wait_until_indexed(load.acknowledged, sent.last_number)
     run.settle()
-    return load.acknowledged, load.drain(Pulls(min_amount=_ONE_IN_TEN))
+    return load.acknowledged, load.drain(Pulls(min_amount=_ONE_IN_TEN, reads_keys=reads_keys))

@@ -58,6 +58,7 @@ class Pulls:
 
     hold: bool = False  # Long polling.
     min_amount: int = 0  # If set, an SQL92 filter. Amounts are spread evenly from 100 to 999.
+    reads_keys: bool = False  # The filter also reads a property that no two messages share.
     foreign_count: int = 0  # If set, another program sent the messages, and they are only counted.
     pull_connections: int = 4
     for_seconds: float = 0  # If set, stop then, however many are left.
@@ -236,6 +237,7 @@ class Load:
     def _pull_options(self, pulls: Pulls) -> dict[str, object]:
         version = time.time_ns() // 1_000_000
         expression = f"region IN ('eu', 'us') AND amount >= {pulls.min_amount}"
+        expression += " AND KEYS IS NOT NULL" if pulls.reads_keys else ""
         subscription = {
             "classFilterMode": False,
             "codeSet": [],
