@@ -233,7 +233,8 @@ async def test_every_waiting_flush_raises_and_a_cancelled_one_takes_nothing(clus
     async with aio.Producer(cluster.nameserver, create_topics=False) as producer:
         errors = await asyncio.gather(send_and_flush(), send_and_flush(), return_exceptions=True)
         assert [type(error) for error in errors] == [TopicNotFound] * 2
-        assert all(str(error).startswith("2 of the messages") for error in errors)
+        # The first waits for its own message alone, and may end before the other has failed.
+        assert str(errors[1]).startswith("2 of the messages")
         await producer.flush()
 
         await producer.send_nowait(unique("missing"), b"x")
