@@ -131,7 +131,7 @@ def _serve_clients(core: Core, stack: AsyncExitStack) -> tuple[Sending, Deliveri
         start = sending.take(connection, data, start, end)
         return start if start == end else pulling.outlet.take(connection, data, start, end)
 
-    core.service.intake = take
+    core.service.intake, core.service.after_read = take, sending.finish_read
     core.service.on_close += [each.connection_closed for each in (deliveries, pulling, heartbeats)]
     keep_running(stack, heartbeats.keep_dropping_silent_clients)
     return sending, deliveries

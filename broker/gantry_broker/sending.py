@@ -58,7 +58,7 @@ class Sending:
         self._posting = posting
         self._retries = retries
         self._acks = acks
-        self._is_stopping = False
+        self._is_stopping = self._owes_commit = False
         self._turns = itertools.count()
         self._renew_intake()
         settings.on_change.append(self._renew_intake)
@@ -85,14 +85,18 @@ class Sending:
         born_host = connection.context or born_host_of(connection)
         position, replies = self._intake.take(data, start, end, born_host)
         if position != start:
-            if position == end:
+            # Sends may alternate with other requests, as in transactions. They share one write.
+            self._owes_commit = position < end
+            if not self._owes_commit:
                 self._store.log.commit()
-            else:
-                # Sends may alternate with other requests, as in transactions. They share a write.
-                self._store.log.commit_soon()
             if replies:
                 self._acks.answer_sends(connection, replies)
         return position
+
+    def finish_read(self) -> None:
+        if self._owes_commit:
+            self._owes_commit = False
+            self._store.log.commit()
 
     def _renew_intake(self) -> None:
         settings = self._settings.current

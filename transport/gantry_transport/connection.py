@@ -249,7 +249,9 @@ class Connection(asyncio.BufferedProtocol):
                 elif not self._dispatch(command):
                     break
                 position = after
+            self._service.after_read()
         except MalformedFrame as error:
+            self._service.after_read()
             log.warning("Closing the connection of %s: it sent a frame, but %s.", self.peer, error)
             self.close()
         finally:

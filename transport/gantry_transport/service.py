@@ -34,6 +34,8 @@ class Service:
         self.on_close: list[Callable[[Connection], None]] = []
         # Gets the raw bytes first, and returns the position of the first frame that it leaves.
         self.intake: Intake | None = None
+        # Called after the frames of one read, while its replies can still join one write.
+        self.after_read: Callable[[], None] = lambda: None
 
 
 def reply(fields: dict[str, Any] | None = None, body: bytes = b"") -> Command:
