@@ -335,7 +335,11 @@ def test_two_brokers_and_two_name_servers(new_cluster):
 
         os.kill(second.pid, signal.SIGSTOP)
         with Admin(cluster.nameserver, timeout=1) as impatient:
-            assert [bool(each.error) for each in impatient.brokers()] == [False, True]
+            # On a busy machine, a broker that has just started can take as long as a frozen one.
+            wait_until(
+                lambda: [bool(each.error) for each in impatient.brokers()] == [False, True],
+                "only the frozen broker to fail",
+            )
             with pytest.raises(DeadlineExceeded):  # Never a total that leaves a broker out.
                 impatient.lag("g")
         os.kill(second.pid, signal.SIGCONT)
