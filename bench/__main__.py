@@ -14,12 +14,14 @@ from bench import report
 from bench.errors import BenchError
 from bench.harness import Run
 from bench.rows import GANTRY, Row
+from bench.usage import MachineTicks
 from testbed import CACHE, TestbedError
 
 _DEFAULT_SUITES = ("plain", "durable", "features", "client", "spark")
 _LONG_SUITES = ("pending", "scale")
 _SUITES = (*_DEFAULT_SUITES, *_LONG_SUITES)
 _PEERS = (GANTRY, "apache", "floor")
+_NOISY_STOLEN_SHARE = 0.05
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -47,8 +49,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     # Unwind on SIGTERM too, so that no store is left behind.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    ticks = MachineTicks.read()
     failures = _measure(run, suites, options.repeat)
-    _publish(run, failures, options.json)
+    _publish(run, failures, MachineTicks.read().stolen_share(since=ticks), options.json)
     return 1 if failures else 0
 
 
@@ -68,9 +71,11 @@ def _measure(run: Run, suites: dict[str, ModuleType], repetitions: int) -> list[
     return failures
 
 
-def _publish(run: Run, failures: list[str], path: Path | None) -> None:
+def _publish(run: Run, failures: list[str], stolen_share: float, path: Path | None) -> None:
     results = run.results()
     print(f"\n{report.table(results)}\n\n{report.machine()}")
+    if stolen_share > _NOISY_STOLEN_SHARE:
+        print(f"The host kept back {stolen_share:.0%} of the CPU time wanted: expect noise.")
     if run.scale != 1:
         print(f"Durations, counts and warm-up were scaled by {run.scale:g}: not for quoting.")
     for failure in failures:
@@ -79,6 +84,7 @@ def _publish(run: Run, failures: list[str], path: Path | None) -> None:
         document = {
             "machine": report.machine(),
             "scale": run.scale,
+            "stolen_share": stolen_share,
             "rows": [report.as_json(result) for result in results],
             "failures": failures,
         }

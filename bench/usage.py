@@ -1,7 +1,8 @@
-"""What a process has used, from Linux's /proc."""
+"""What a process or the machine has used, from Linux's /proc."""
 
 import os
 from pathlib import Path
+from typing import NamedTuple, Self
 
 
 def cpu_seconds(pid: int) -> float:
@@ -15,3 +16,19 @@ def memory_mib(pid: int, field: str = "RssAnon") -> float:
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     status = dict(line.split(":", 1) for line in lines)
     return int(status[field].split()[0]) / 1024
+
+
+class MachineTicks(NamedTuple):
+    """CPU time since boot: spent on work, and wanted but kept back by a virtual machine's host."""
+
+    busy: int
+    stolen: int
+
+    @classmethod
+    def read(cls, stat: Path = Path("/proc/stat")) -> Self:
+        user, nice, system, _, _, irq, softirq, stolen = map(int, stat.read_text().split()[1:9])
+        return cls(user + nice + system + irq + softirq, stolen)
+
+    def stolen_share(self, since: "MachineTicks") -> float:
+        stolen = self.stolen - since.stolen
+        return stolen / max(1, stolen + self.busy - since.busy)
