@@ -28,6 +28,8 @@ lint: .venv/tools
 	$(BIN)/lint-imports
 
 # The same scenarios against Apache's servers, which shows that the tests themselves are right.
+# Each worker starts JVMs, and a third only starves them.
+test-apache: WORKERS = 2
 test-apache: needs-peers .venv/tools
 	$(PYTEST) --broker apache tests/interop tests/client tests/cli tests/examples $(ARGS)
 

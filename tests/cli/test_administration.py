@@ -101,14 +101,20 @@ def test_group_lag_and_reset(gantry, admin, topic, group, send):
     assert total_lag(admin, group) == 3
 
 
-def test_group_from_creation_to_deletion(gantry, cluster, admin, topic, unique):
+def test_a_group_is_deleted_only_without_members(gantry, cluster, admin, topic, unique):
     group = unique("group")
-    assert gantry.json("group", "create", group)["created"]
     with Consumer(cluster.nameserver, group=group, topics=[topic]):
         wait_until(lambda: admin.members(group), "the member")
         assert [each["language"] for each in gantry.json("group", "members", group)] == ["PYTHON"]
         assert "running members" in gantry("group", "delete", group, "-y", status=1).err
     wait_until(lambda: not admin.members(group), "the member to leave")
+    gantry("group", "delete", group, "--yes")
+
+
+def test_group_from_creation_to_deletion(gantry, unique):
+    # It never has a member, whose held pull would make Apache's broker create the group again.
+    group = unique("group")
+    assert gantry.json("group", "create", group)["created"]
     assert "--yes" in gantry("group", "delete", group, status=1).err
     gantry("group", "delete", group, "--yes")
     assert "does not exist" in gantry("group", "lag", group, status=1).err

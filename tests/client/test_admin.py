@@ -315,7 +315,7 @@ def test_a_dead_letter_that_fails_its_checksum_is_skipped_by_name(
     assert admin.dead_letter_count(group) == 0
 
 
-def test_two_brokers_and_two_name_servers(new_cluster):
+def test_two_brokers_and_two_name_servers(new_cluster, broker_kind):
     cluster = new_cluster()
     with Admin(cluster.nameserver) as admin, Producer(cluster.nameserver) as producer:
         admin.create_topic("wide", 1)
@@ -334,14 +334,14 @@ def test_two_brokers_and_two_name_servers(new_cluster):
         assert [each.lag for each in admin.lag("g")] == [1, 1, 1]
 
         os.kill(second.pid, signal.SIGSTOP)
-        with Admin(cluster.nameserver, timeout=1) as impatient:
-            # On a busy machine, a broker that has just started can take as long as a frozen one.
+        # On a busy machine, Apache's broker needs seconds to gather its statistics.
+        with Admin(cluster.nameserver, timeout=15 if broker_kind == "apache" else 1) as watcher:
             wait_until(
-                lambda: [bool(each.error) for each in impatient.brokers()] == [False, True],
+                lambda: [bool(each.error) for each in watcher.brokers()] == [False, True],
                 "only the frozen broker to fail",
             )
-            with pytest.raises(DeadlineExceeded):  # Never a total that leaves a broker out.
-                impatient.lag("g")
+        with Admin(cluster.nameserver, timeout=1) as impatient, pytest.raises(DeadlineExceeded):
+            impatient.lag("g")  # Never a total that leaves a broker out.
         os.kill(second.pid, signal.SIGCONT)
 
     dead = f"127.0.0.1:{free_port()}"

@@ -191,7 +191,7 @@ def test_prefetch_is_bounded(producer, reader, one_queue, limit):
 def test_new_topics_and_queues_are_read_from_their_start(cluster, producer, make, unique):
     name = unique("late")
     with pytest.raises(TopicNotFound, match=name):
-        make("Consumer", topics=name, timeout=0.5)
+        make("Consumer", topics=name, timeout=2)
     consumer = make("Consumer", group=unique("group"), topics=name, wait_for_topics=True)
     cluster.create_topic(name, 1)
     producer.send(name, b"first")

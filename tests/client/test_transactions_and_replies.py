@@ -76,7 +76,7 @@ def test_request_and_reply(make, producer, member, topic):
 def test_a_request_has_a_deadline_and_only_requests_take_replies(producer, reader, one_queue):
     producer.send(one_queue, b"no question")
     with pytest.raises(DeadlineExceeded, match="No reply"):
-        producer.request(one_queue, b"anybody?", timeout=0.2)
+        producer.request(one_queue, b"anybody?", timeout=2)
     (message,) = receive(reader(one_queue), 1)
     with pytest.raises(InvalidArgument, match="not sent as a request"):
         producer.reply(message, b"answer")

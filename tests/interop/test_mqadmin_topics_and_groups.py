@@ -102,7 +102,7 @@ def test_key_values_and_order_configuration(stage):
     assert "CODE: 22" in stage.mqadmin_unchecked(*order, "get")
 
 
-def test_group_is_created_shown_and_deleted(stage):
+def test_group_is_created_and_shown(stage):
     group, topic = stage.unique("group"), stage.topic(1)
     created = stage.mqadmin(
         "updateSubGroup", *IN_CLUSTER, "-g", group, "-r", 5, "-q", 2, "-d", True
@@ -120,7 +120,17 @@ def test_group_is_created_shown_and_deleted(stage):
     consumer = stage.push_consumer(topic, group=group)
     consumer.wait_for_queues(f"%RETRY%{group}", 2)
     stage.wait_for_commit(group, topic, [1])
-    consumer.shutdown()
+
+
+def test_group_is_deleted_with_its_offsets(stage):
+    # It never pulls: a held pull would make Apache's broker create the group again.
+    group, topic = stage.unique("group"), stage.topic(1)
+    stage.mqadmin("updateSubGroup", *IN_CLUSTER, "-g", group)
+    stage.producer().send(topic, "m")
+    consumer = stage.pull_consumer(group)
+    consumer.commit(topic, 0, 1)
+    stage.wait_for_commit(group, topic, [1])
+    consumer.java.shutdown()
     assert "success" in stage.mqadmin("deleteSubGroup", *IN_CLUSTER, "-g", group, "-r", True)
     assert stage.mqadmin("getConsumerConfig", "-g", group).strip() == ""
     assert stage.committed(group, topic, 1) == [None]
