@@ -86,16 +86,15 @@ class CommitLog:
         """Raise unless a send may be appended now, and let compiled callers go on for a while."""
         appender = self._appender
         self.check_alive()
+        last_for_sends = self._reserve_starts()[0]
+        if appender.end >= last_for_sends or (self.shortage and self._writer.write_error):
+            raise self.no_room()
         limit = min(
+            last_for_sends,
             self.written + MAX_UNWRITTEN_BYTES,
             self.confirmed + MAX_UNCONFIRMED_BYTES,
             self.flushed + self._max_unflushed,
         )
-        if self.shortage is not None:
-            last_for_sends = self._reserve_starts()[0]
-            limit = min(limit, last_for_sends)
-            if appender.end >= last_for_sends or self._writer.write_error:
-                raise self.no_room()
         if appender.end - self.flushed > self._max_unflushed // 2:
             self._flushing.nudge()
         if appender.end >= limit:
@@ -105,14 +104,21 @@ class CommitLog:
     def check_reserve(self) -> None:
         """Raise unless a state record may be appended now."""
         self.check_alive()
-        is_limited = self.shortage is not None and not self._is_expiring
-        if is_limited and self._appender.end >= self._reserve_starts()[1]:
+        if not self._is_expiring and self._appender.end >= self._reserve_starts()[1]:
             raise self.no_room()
 
-    def _reserve_starts(self) -> tuple[int, int]:
-        """Return where sends stop on a full disk, and where state records do.
+    async def until_room_is_known(self) -> None:
+        """Within the reserve, wait until the next segment is there or has been refused."""
+        while self._appender.end >= self._reserve_starts()[0] and not (
+            self.shortage or self.failure
+        ):
+            await self.room()
 
-        The rest is for what must be appended again before old segments can be deleted.
+    def _reserve_starts(self) -> tuple[int, int]:
+        """Return where sends stop until there is another segment, and where state records do.
+
+        The rest is for what must be appended again before old segments can be deleted. It is kept
+        at all times, because sends can outrun the attempt that finds the disk full.
         """
         segments, end = self._segments, self._appender.allocated_end
         for_state = min(MAX_STATE_RESERVE_BYTES, segments.size // 8)
@@ -133,7 +139,7 @@ class CommitLog:
             raise StoreUnavailable(f"Nothing was stored: {self.failure}")
 
     def no_room(self) -> Exception:
-        """Return the error for an append that found no segment."""
+        """Return the error for an append that needs another segment."""
         if self.shortage is not None:
             return StoreUnavailable(f"Nothing was stored: {self.shortage}")
         self._allocating.nudge()

@@ -102,6 +102,7 @@ class Store:
             raise
         try:
             await store.upkeep.start()
+            await store.log.until_room_is_known()
             if store.log.failure is not None:
                 raise CannotOpen(f"Cannot start: {store.log.failure}")
         except BaseException:

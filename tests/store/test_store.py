@@ -244,3 +244,61 @@ async def test_a_store_is_held_by_one_at_a_time(open_store):
         await open_store()
     await store.close()
     await open_store()
+
+
+class SlowFullDisk(Disk):
+    """Once `is_full`, it has no room for a new file, and says so only after `answers` is set."""
+
+    def __init__(self):
+        self.is_full = False
+        self.answers = threading.Event()
+
+    def free_bytes(self, path):
+        if not self.is_full:
+            return super().free_bytes(path)
+        self.answers.wait(60)
+        return 0
+
+
+async def append_until_held(store, **how):
+    """Return how many records went in before the store had to wait for the disk."""
+    for count in range(1000):
+        try:
+            store.append(Message("orders", 0, bytes(100)), **how)
+        except NoRoom:
+            return count
+        await store.log.until_confirmed(store.end)
+    raise AssertionError("the store never waited")
+
+
+async def test_the_reserve_is_kept_while_a_full_disk_has_yet_to_say_so(config, open_store):
+    disk = SlowFullDisk()
+    store = await open_store(config, disk)
+    while store.appender.allocated_end < 2 * config.segment_bytes:
+        await store.log.room()
+    disk.is_full = True
+    try:
+        await append_until_held(store)
+        state_records = await append_until_held(store, urgent=True)
+    finally:
+        disk.answers.set()
+    # An eighth of a segment for state and another for expiry; a record here is about 220 bytes.
+    assert 8 <= state_records <= 10
+    assert 2048 - 250 < store.appender.allocated_end - store.end <= 2048
+    with pytest.raises(StoreUnavailable, match="is full"):
+        await store.put(Message("orders", 0, b"one more"))
+    with store.log.whole_reserve():
+        store.append(Message("orders", 0, b"carried on"), urgent=True)
+
+    await store.close()
+    store = await open_store(config, disk)
+    with pytest.raises(StoreUnavailable, match="is full"):
+        store.append(Message("orders", 0, b"state"), urgent=True)
+    await store.close()
+    disk.is_full = False
+    store = await open_store(config, disk)
+    await store.log.until_confirmed(store.append(Message("orders", 0, b"state"), urgent=True).end)
+    assert [each.body for each in (await read_queue(store, "orders", 0))[-2:]] == [
+        b"carried on",
+        b"state",
+    ]
