@@ -109,6 +109,8 @@ def test_a_group_is_deleted_only_without_members(gantry, cluster, admin, topic, 
         assert "running members" in gantry("group", "delete", group, "-y", status=1).err
     wait_until(lambda: not admin.members(group), "the member to leave")
     gantry("group", "delete", group, "--yes")
+    if cluster.kind != "apache":  # There, the member's held pull may create the group again.
+        assert "does not exist" in gantry("group", "lag", group, status=1).err
 
 
 def test_group_from_creation_to_deletion(gantry, unique):

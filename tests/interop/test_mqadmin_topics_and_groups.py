@@ -102,7 +102,13 @@ def test_key_values_and_order_configuration(stage):
     assert "CODE: 22" in stage.mqadmin_unchecked(*order, "get")
 
 
-def test_group_is_created_and_shown(stage):
+def delete_group(stage, group, topic):
+    assert "success" in stage.mqadmin("deleteSubGroup", *IN_CLUSTER, "-g", group, "-r", True)
+    assert stage.mqadmin("getConsumerConfig", "-g", group).strip() == ""
+    assert stage.committed(group, topic, 1) == [None]
+
+
+def test_group_is_created_shown_and_deleted(stage):
     group, topic = stage.unique("group"), stage.topic(1)
     created = stage.mqadmin(
         "updateSubGroup", *IN_CLUSTER, "-g", group, "-r", 5, "-q", 2, "-d", True
@@ -120,6 +126,9 @@ def test_group_is_created_and_shown(stage):
     consumer = stage.push_consumer(topic, group=group)
     consumer.wait_for_queues(f"%RETRY%{group}", 2)
     stage.wait_for_commit(group, topic, [1])
+    if stage.cluster.kind != "apache":  # There, a held pull may create the group again.
+        consumer.shutdown()
+        delete_group(stage, group, topic)
 
 
 def test_group_is_deleted_with_its_offsets(stage):
@@ -131,9 +140,7 @@ def test_group_is_deleted_with_its_offsets(stage):
     consumer.commit(topic, 0, 1)
     stage.wait_for_commit(group, topic, [1])
     consumer.java.shutdown()
-    assert "success" in stage.mqadmin("deleteSubGroup", *IN_CLUSTER, "-g", group, "-r", True)
-    assert stage.mqadmin("getConsumerConfig", "-g", group).strip() == ""
-    assert stage.committed(group, topic, 1) == [None]
+    delete_group(stage, group, topic)
 
 
 def test_progress_shows_the_backlog(stage):
